@@ -27,6 +27,11 @@ type Config struct {
 	RequestTimeout Duration `toml:"request_timeout" json:"request_timeout,omitempty"`
 	// Warmup lists the paths requested before the seed is taken.
 	Warmup []string `toml:"warmup" json:"warmup,omitempty"`
+	// Include lists patterns of files that are uploaded although an ignore file names them.
+	Include []string `toml:"include" json:"include,omitempty"`
+	// Function is a file that exports a handler; Static is a directory served as it is.
+	Function string `toml:"function" json:"function,omitempty"`
+	Static   string `toml:"static" json:"static,omitempty"`
 
 	Env         map[string]string `toml:"env" json:"env,omitempty"`
 	Health      Health            `toml:"health" json:"health,omitzero"`
