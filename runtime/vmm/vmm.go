@@ -41,6 +41,8 @@ type Sandbox struct {
 	MAC   string // the guest's
 	// Files is the directory of the front end in which this VM's files appear, later.
 	Files string
+	// Kernel is set if the process will Boot, and nil if it will Load.
+	Kernel *Kernel
 }
 
 // The names of a VM's files in Sandbox.Files. Disks are DiskPrefix and their index.
