@@ -179,3 +179,6 @@ func imageRefs(c *app.Config) map[string]string {
 	}
 	return refs
 }
+
+// SearchPath is the PATH of a process whose image and configuration set none.
+const SearchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
