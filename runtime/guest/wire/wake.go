@@ -1,0 +1,19 @@
+package wire
+
+// Wake is the one message that WakePort takes, in little-endian order and in one segment. Init
+// hands its parts to the kernel where they lie, so it has the layout of the kernel's structures.
+type Wake struct {
+	// A struct timespec.
+	Seconds, Nanoseconds int64
+	// A struct rand_pool_info.
+	EntropyBits, SeedBytes int32
+	Seed                   [32]byte
+	// ResetOutbound is 1 or 0.
+	ResetOutbound uint64
+}
+
+// The answer to a Wake is one of these bytes.
+const (
+	WakeDone   = 'y'
+	WakeFailed = 'n'
+)
