@@ -1,0 +1,114 @@
+package seeds
+
+import (
+	"bytes"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// noGrace makes everything that exists old enough for gc.
+const noGrace = time.Nanosecond
+
+func withoutGrace(c *Config) { c.Grace = noGrace }
+
+// place is a store's location. Each open is another node, with an empty cache.
+type place string
+
+func (p place) config(t testing.TB) Config {
+	return Config{Location: string(p), CacheDir: filepath.Join(t.TempDir(), "cache"), Key: [32]byte{1}, Log: slog.New(slog.DiscardHandler)}
+}
+
+func (p place) open(t testing.TB, options ...func(*Config)) *Store {
+	t.Helper()
+	config := p.config(t)
+	for _, option := range options {
+		option(&config)
+	}
+	s, err := Open(t.Context(), config)
+	must(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+func inDirectory(t testing.TB) place { return place(filepath.Join(t.TempDir(), "store")) }
+
+func onEachStore(t *testing.T, test func(*testing.T, place)) {
+	t.Run("directory", func(t *testing.T) { test(t, inDirectory(t)) })
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t testing.TB, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got error %v, want %v", err, want)
+	}
+}
+
+// noise does not compress.
+func noise(seed uint64, n int) []byte {
+	data := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16), byte(seed >> 24)}).Read(data)
+	return data
+}
+
+func whole(data []byte) Source {
+	return Source{Name: "f", Size: int64(len(data)), Changed: []Extent{{0, int64(len(data))}}, Data: bytes.NewReader(data)}
+}
+
+func putStats(t testing.TB, s *Store, files ...Source) (ID, PutStats) {
+	t.Helper()
+	id, stats, err := s.Put(t.Context(), Image{Files: files})
+	must(t, err)
+	return id, stats
+}
+
+func mustPut(t testing.TB, s *Store, files ...Source) ID {
+	t.Helper()
+	id, _ := putStats(t, s, files...)
+	return id
+}
+
+// point sets a ref, whatever it was.
+func point(t testing.TB, s *Store, name string, id ID, keep ...ID) {
+	t.Helper()
+	old, _ := s.Ref(t.Context(), name)
+	_, err := s.SwapRef(t.Context(), name, Ref{Manifest: id, Keep: keep, Version: old.Version})
+	must(t, err)
+}
+
+func collect(t testing.TB, s *Store) Report {
+	t.Helper()
+	report, err := s.GC(t.Context())
+	must(t, err)
+	return report
+}
+
+func open(t testing.TB, s *Store, id ID) *Reader {
+	t.Helper()
+	r, err := s.Reader(t.Context(), id, "f")
+	must(t, err)
+	t.Cleanup(func() { r.Close() })
+	return r
+}
+
+func expect(t testing.TB, s *Store, id ID, want []byte) {
+	t.Helper()
+	r := open(t, s, id)
+	defer r.Close()
+	got := bytes.Repeat([]byte{0xAA}, int(r.Size()))
+	_, err := r.ReadAt(got, 0)
+	must(t, err)
+	if !bytes.Equal(got, want) {
+		t.Fatalf("manifest %.12s does not hold what was Put", id)
+	}
+}
