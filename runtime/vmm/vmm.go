@@ -88,3 +88,8 @@ type Process interface {
 	Done() <-chan struct{}
 	Err() error
 }
+
+// Reclaimer is a Process that can give back some memory of a paused, saved guest.
+type Reclaimer interface {
+	Reclaim()
+}
