@@ -82,6 +82,8 @@ type Preview struct {
 	Ref     string    `json:"ref"`
 	TTL     Duration  `json:"ttl"`
 	Touched time.Time `json:"touched"` // the last deploy, or a recent visit
+	// Inherited is the main app's PreviewEnv at the last deploy; the other variables are its own.
+	Inherited Sealed `json:"inherited,omitempty"`
 }
 
 // TCPPort passes connections to a port of the server on to a port of the guest.
