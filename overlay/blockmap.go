@@ -9,7 +9,7 @@ import (
 
 const (
 	wordBlocks = 64
-	pageWords  = blockSize / 16
+	pageWords  = BlockSize / 16
 	pageBlocks = pageWords * wordBlocks
 )
 
@@ -36,8 +36,8 @@ func (l *layer) page(index int64) (*mapPage, error) {
 	if loaded || l.complete {
 		return page, nil
 	}
-	raw := make([]byte, blockSize)
-	if err := l.read(raw, mapStart+index*blockSize); err != nil {
+	raw := make([]byte, BlockSize)
+	if err := l.read(raw, mapStart+index*BlockSize); err != nil {
 		return nil, err
 	}
 	if !isZero(raw) {
@@ -55,7 +55,7 @@ func (l *layer) page(index int64) (*mapPage, error) {
 }
 
 func (p *mapPage) encode() []byte {
-	raw := make([]byte, 0, blockSize)
+	raw := make([]byte, 0, BlockSize)
 	for _, w := range p {
 		raw = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(raw, w.data), w.zero)
 	}
@@ -108,8 +108,8 @@ func (l *layer) pageIndexes() ([]int64, error) {
 	l.mu.Unlock()
 	written, err := l.file.extents(mapStart, dataStart)
 	for _, e := range written {
-		for off := e.Off; off < e.Off+e.Len; off += blockSize {
-			indexes = append(indexes, (off-mapStart)/blockSize)
+		for off := e.Off; off < e.Off+e.Len; off += BlockSize {
+			indexes = append(indexes, (off-mapStart)/BlockSize)
 		}
 	}
 	return indexes, err
@@ -126,7 +126,7 @@ type run struct {
 }
 
 func (r run) extent() Extent {
-	return Extent{Off: r.from * blockSize, Len: (r.to - r.from) * blockSize}
+	return Extent{Off: r.from * BlockSize, Len: (r.to - r.from) * BlockSize}
 }
 
 // runAt returns the run that starts at block, up to the end of its word.

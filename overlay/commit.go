@@ -64,7 +64,7 @@ func (f *File) Grow(size int64) error {
 	if size == f.Size() {
 		return nil
 	}
-	return f.modify(fromHost, func(layers chain) error { return f.grow(layers.live(), size) })
+	return f.modify(noCache, func(layers chain) error { return f.grow(layers.live(), size) })
 }
 
 func (f *File) grow(live *layer, size int64) error {

@@ -14,7 +14,6 @@ import (
 
 // A layer file is sparse: a header, the block map, then each block at its own offset.
 const (
-	blockSize = 4096
 	// MaxSize is the size of the largest overlay.
 	MaxSize = 4 << 40
 
@@ -24,11 +23,11 @@ const (
 	dataStart  = mapStart + MaxSize/pageBlocks
 )
 
-func blocksIn(size int64) int64 { return (size + blockSize - 1) / blockSize }
+func blocksIn(size int64) int64 { return (size + BlockSize - 1) / BlockSize }
 
-func layerLength(size int64) int64 { return dataStart + blocksIn(size)*blockSize }
+func layerLength(size int64) int64 { return dataStart + blocksIn(size)*BlockSize }
 
-var zeroBlock [blockSize]byte
+var zeroBlock [BlockSize]byte
 
 func isZero(block []byte) bool { return bytes.Equal(block, zeroBlock[:len(block)]) }
 
@@ -176,7 +175,7 @@ func (l *layer) flush() error {
 		return err
 	}
 	for index, raw := range pages {
-		if err := l.file.write("write map", raw, mapStart+index*blockSize); err != nil {
+		if err := l.file.write("write map", raw, mapStart+index*BlockSize); err != nil {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			for index := range pages {

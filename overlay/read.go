@@ -30,9 +30,9 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) {
 // read fills p from the layers, and what they lack from below.
 func (c chain) read(p []byte, off int64, below func([]byte, int64) error) error {
 	end := off + int64(len(p))
-	return c.walk(off/blockSize, blocksIn(end), func(r run) error {
-		start := max(r.from*blockSize, off)
-		part := p[start-off : min(r.to*blockSize, end)-off]
+	return c.walk(off/BlockSize, blocksIn(end), func(r run) error {
+		start := max(r.from*BlockSize, off)
+		part := p[start-off : min(r.to*BlockSize, end)-off]
 		switch r.state {
 		case stored:
 			return r.layer.read(part, dataStart+start)

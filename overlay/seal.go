@@ -20,7 +20,7 @@ type Frozen struct {
 
 // PrepareSeal makes the next live layer, so that Seal need not.
 func (f *File) PrepareSeal() error {
-	return f.modify(fromFrontEnd, func(layers chain) error {
+	return f.exclusive(func(layers chain) error {
 		_, err := f.prepare(layers.live())
 		return err
 	})
@@ -40,7 +40,7 @@ func (f *File) prepare(live *layer) (used bool, err error) {
 // adds no layer. The result must be released.
 func (f *File) Seal() (*Frozen, error) {
 	var z *Frozen
-	err := f.modify(fromFrontEnd, func(layers chain) error {
+	err := f.exclusive(func(layers chain) error {
 		used, err := f.prepare(layers.live())
 		if err != nil {
 			return err

@@ -10,21 +10,17 @@ import (
 // durable, because no page cache outlives a power cut.
 type cacheTag [16]byte
 
+var noCache cacheTag
+
 // retag returns the File's tag and a new one that replaces it. As a tag is good for one Attach,
 // a copy of the directory can never claim a cache that has moved on.
 func (f *File) retag() (old, next cacheTag, err error) {
 	_, _ = rand.Read(next[:]) // never fails
-	err = f.modify(fromFrontEnd, func(chain) error {
+	err = f.exclusive(func(chain) error {
 		old, f.tag = f.tag, next
 		return nil
 	})
 	return old, next, err
-}
-
-// clearTag precedes a write that the page cache does not see. The caller holds f.writing.
-func (f *File) clearTag(live *layer) error {
-	f.tag = cacheTag{}
-	return live.storeTag(f.tag)
 }
 
 // saveTag keeps the tag if the next Open will find exactly the content of layers.
