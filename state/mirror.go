@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -46,15 +47,14 @@ func (c *Catalog) FlushMirror(ctx context.Context) error {
 	if err := c.CatchUp(ctx); err != nil {
 		return err
 	}
+	var failure error
 	for key, revision := range pending {
 		wanted, _ := strconv.ParseUint(revision, 10, 64) // written by put.lua
 		if e := c.entry(key); e.Rev >= wanted {
-			if err := c.mirrorEntry(ctx, e, wanted); err != nil {
-				return err
-			}
+			failure = cmp.Or(c.mirrorEntry(ctx, e, wanted), failure)
 		}
 	}
-	return nil
+	return failure
 }
 
 func (c *Catalog) readMirror(ctx context.Context) ([]entry, error) {
