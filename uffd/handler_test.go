@@ -39,6 +39,13 @@ func randomExtents(random *rand.Rand, count int, size int64) []Extent {
 	return extents
 }
 
+func bytesIn(extents []Extent) (total int64) {
+	for _, e := range extents {
+		total += e.Len
+	}
+	return total
+}
+
 func (v *vmm) wantContent(t *testing.T, want []byte, extents ...Extent) {
 	t.Helper()
 	var sum uint32
@@ -112,9 +119,11 @@ func TestHandler_RecordsFaultsInOrderAndPrefetchesThem(t *testing.T) {
 	second := startVMM(t, oneRegion(cfg.Size))
 	h = second.serve(t, cfg)
 	<-h.Prefetched()
+	cfg.Hot = h.WorkingSet()
+	ok(h.Close()) // from here on, a page that is not there reads as zeros
 	second.wantContent(t, source, used...)
-	if faults := h.WorkingSet(); len(faults) != 0 {
-		t.Errorf("faults after the prefetch: %v", faults)
+	if bytesIn(cfg.Hot) != bytesIn(used) {
+		t.Errorf("the working set has become %v", cfg.Hot)
 	}
 }
 

@@ -43,7 +43,6 @@ func (h *Handler) serveFault(address uint64, buffer []byte) error {
 	if err := h.readPatiently(s, buffer); err != nil {
 		return err
 	}
-	h.record.add(s.first, s.end)
 	return h.install(s, buffer)
 }
 
@@ -112,6 +111,7 @@ func (h *Handler) read(s span, buffer []byte) error {
 
 // install gives the guest those pages of s that it lacks.
 func (h *Handler) install(s span, buffer []byte) error {
+	h.record.add(s.first, s.end)
 	h.removal.RLock()
 	defer h.removal.RUnlock()
 	isZero := func(page int64) bool {

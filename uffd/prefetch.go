@@ -15,8 +15,8 @@ const (
 // Prefetched is closed when the prefetch of Config.Hot has ended.
 func (h *Handler) Prefetched() <-chan struct{} { return h.fetched }
 
-// WorkingSet lists what was installed for the guest's faults, in their order. What was
-// prefetched caused none, so the next Config.Hot is made of both.
+// WorkingSet lists what has been installed, by prefetch or for a fault, in that order. It
+// is the next wake's Config.Hot.
 func (h *Handler) WorkingSet() []Extent {
 	h.record.mu.Lock()
 	defer h.record.mu.Unlock()

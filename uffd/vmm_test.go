@@ -119,6 +119,7 @@ func mapRegions(l layout) (memory [][]byte) {
 		offset += size
 	}
 	ok(unix.Sendmsg(3, must(json.Marshal(regions)), unix.UnixRights(int(fd)), nil, 0))
+	ok(unix.Close(int(fd)))
 	return memory
 }
 

@@ -33,6 +33,7 @@ func newNamespace() (namespace, error) {
 		sysctl("ipv4/ip_forward", "1"),
 		sysctl("ipv4/conf/all/rp_filter", "0"),
 		sysctl("ipv4/conf/default/rp_filter", "0"),
+		sysctl("ipv4/tcp_tw_reuse", "1"),  // or TIME_WAIT would limit how often a guest is dialled
 		sysctl("ipv4/icmp_ratemask", "0"), // every refusal is reported at once
 	)
 	if err != nil {
