@@ -149,9 +149,11 @@ func knownKeys(t reflect.Type, table string) (keys []string) {
 	return keys
 }
 
-// UnmarshalText is ParseSize.
+// UnmarshalText is ParseSize, but for a size of nothing, which would stand for the default.
 func (s *Size) UnmarshalText(text []byte) (err error) {
-	*s, err = ParseSize(string(text))
+	if *s, err = ParseSize(string(text)); err == nil && *s == 0 {
+		return fmt.Errorf("%q is less than a byte: write it like \"512MiB\"", text)
+	}
 	return err
 }
 
