@@ -28,8 +28,10 @@ func DecodeText(data []byte) ([]byte, error) {
 		return nil, fmt.Errorf("the file is larger than %s", MaxConfigSize)
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), err
+	return []byte(lineEnds.Replace(string(text))), err
 }
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // ParseConfig reads and validates torpor.toml. What the file leaves out stays zero, because
 // an image's own settings come before the defaults.

@@ -3,6 +3,7 @@ package source
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -19,7 +20,7 @@ func ParseEnvFile(data []byte) (map[string]string, error) {
 	text := string(decoded)
 	env := map[string]string{}
 	for rest := text; ; {
-		if rest = strings.TrimLeft(rest, " \t\r\n"); rest == "" {
+		if rest = strings.TrimLeft(rest, " \t\n"); rest == "" {
 			return env, app.CheckEnv(env)
 		}
 		if rest[0] == '#' {
@@ -35,6 +36,8 @@ func ParseEnvFile(data []byte) (map[string]string, error) {
 	}
 }
 
+var comment = regexp.MustCompile(`[\t\pZ]+#.*`)
+
 func cutAssignment(text string) (name, value, rest string, err error) {
 	line, rest, _ := strings.Cut(text, "\n")
 	left, right, found := strings.Cut(line, "=")
@@ -49,11 +52,7 @@ func cutAssignment(text string) (name, value, rest string, err error) {
 	if quoted := strings.TrimLeft(right, " \t"); quoted != "" && strings.ContainsRune("\"'`", rune(quoted[0])) {
 		value, rest, err = cutQuoted(text[len(line)-len(quoted):])
 	} else {
-		value, _, _ = strings.Cut(right, " #")
-		value, _, _ = strings.Cut(value, "\t#")
-		if value = strings.Trim(value, " \t\r"); strings.ContainsRune(value, '\r') {
-			err = errors.New("has a carriage return in it: save the file with LF or CRLF line ends")
-		}
+		value = strings.Trim(comment.ReplaceAllString(right, ""), " \t")
 	}
 	if err == nil && !utf8.ValidString(value) {
 		err = errors.New("is not UTF-8: save the file in that encoding")

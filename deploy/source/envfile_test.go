@@ -15,7 +15,7 @@ func TestParseEnvFile_KeepsValuesExact(t *testing.T) {
 		"DATABASE_URL": "postgres://shop:pa$$w0rd@db/shop?sslmode=require", "GREETING": "héllo \"you\"\nbye", "COLOUR": "#ff0000",
 		"LITERAL": `a\nb $HOME`, "EMPTY": "", "KEY": "-----BEGIN-----\nabc==\n-----END-----", "SPACED": "two words",
 	}
-	for _, text := range []string{string(data), "\ufeff" + strings.ReplaceAll(string(data), "\n", "\r\n"), strings.TrimSpace(string(data))} {
+	for _, text := range []string{string(data), "\ufeff" + strings.ReplaceAll(string(data), "\n", "\r\n"), strings.ReplaceAll(strings.TrimSpace(string(data)), "\n", "\r")} {
 		if got, err := ParseEnvFile([]byte(text)); err != nil || !maps.Equal(got, want) {
 			t.Errorf("got %q, %v", got, err)
 		}
@@ -28,7 +28,6 @@ func TestParseEnvFile_NamesTheLineAndNeverTheValue(t *testing.T) {
 		"\n\nA=\"hunter2\nB=1":  "line 3: the value of A has no closing quote",
 		"A='hunter2' and more":  "line 1: the value of A goes on",
 		"A=hunter2\xff":         "not UTF-8",
-		"A=hunter2\rB=2\r":      "carriage return",
 		"A=1\nhunter2/base64==": "line 2",
 	} {
 		if _, err := ParseEnvFile([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
