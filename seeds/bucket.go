@@ -16,7 +16,6 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 )
 
@@ -63,33 +62,6 @@ func (b *bucket) close() { b.transport.CloseIdleConnections() }
 
 func (b *bucket) key(name string) *string { return aws.String(b.prefix + name) }
 
-// classify gives S3's errors the meanings that callers act on.
-func classify(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	var status int
-	var code string
-	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
-		status = response.HTTPStatusCode()
-	}
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		code = api.ErrorCode()
-	}
-	switch {
-	case code == "NoSuchKey":
-		return fmt.Errorf("%s: %w", name, ErrNotFound)
-	case status == http.StatusPreconditionFailed, status == http.StatusConflict:
-		return fmt.Errorf("%s: %w", name, ErrConflict)
-	case status == http.StatusRequestedRangeNotSatisfiable:
-		return fmt.Errorf("%s is too short: %w", name, ErrCorrupt)
-	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, code == "RequestTimeout":
-	case status >= 300 && status < 500, status == http.StatusNotImplemented:
-		return fmt.Errorf("%s: %w: %w", name, errRefused, err)
-	}
-	return fmt.Errorf("%s: %w", name, err)
-}
-
 func (b *bucket) get(ctx context.Context, name string) ([]byte, string, error) {
 	return b.download(ctx, name, nil)
 }
@@ -103,37 +75,16 @@ func (b *bucket) getRange(ctx context.Context, name string, off, n int64) ([]byt
 }
 
 func (b *bucket) download(ctx context.Context, name string, byteRange *string) ([]byte, string, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	errStalled := errors.New("S3 stopped answering")
-	watchdog := time.AfterFunc(b.stall, func() { cancel(errStalled) })
-	defer watchdog.Stop()
-	var data bytes.Buffer
-	out, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name), Range: byteRange})
-	if err == nil {
-		defer out.Body.Close()
-		data.Grow(int(min(max(aws.ToInt64(out.ContentLength), 0), 2*packSize)) + bytes.MinRead)
-		_, err = data.ReadFrom(io.LimitReader(watched{out.Body, watchdog, b.stall}, maxManifestSize+1024))
-	}
+	w := watch(ctx, b.stall)
+	out, err := b.client.GetObject(w.ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(name), Range: byteRange})
 	if err != nil {
-		if errors.Is(context.Cause(ctx), errStalled) {
-			err = errStalled
-		}
-		return nil, "", classify(name, err)
+		return nil, "", w.finish(name, err)
 	}
-	return data.Bytes(), aws.ToString(out.ETag), nil
-}
-
-// watched puts off a timer for as long as bytes arrive.
-type watched struct {
-	io.Reader
-	timer *time.Timer
-	by    time.Duration
-}
-
-func (w watched) Read(p []byte) (int, error) {
-	w.timer.Reset(w.by)
-	return w.Reader.Read(p)
+	defer out.Body.Close()
+	var data bytes.Buffer
+	data.Grow(int(min(max(aws.ToInt64(out.ContentLength), 0), 2*packSize)) + bytes.MinRead)
+	_, err = data.ReadFrom(io.LimitReader(io.TeeReader(out.Body, w), 2*maxManifestSize))
+	return data.Bytes(), aws.ToString(out.ETag), w.finish(name, err)
 }
 
 func (b *bucket) put(ctx context.Context, name string, data []byte) error {
@@ -154,22 +105,24 @@ func (b *bucket) swap(ctx context.Context, name string, data []byte, version str
 }
 
 func (b *bucket) upload(ctx context.Context, name string, data []byte, in *s3.PutObjectInput) (string, error) {
-	const slowestRate = 128 << 10 // bytes in each period of b.stall
-	ctx, cancel := context.WithTimeout(ctx, b.stall*time.Duration(2+len(data)/slowestRate))
-	defer cancel()
-	in.Bucket, in.Key, in.Body = &b.name, b.key(name), bytes.NewReader(data)
-	out, err := b.client.PutObject(ctx, in)
-	if err != nil {
-		return "", classify(name, err)
+	w := watch(ctx, 3*b.stall) // socket buffers must drain, and the server must write
+	body := bytes.NewReader(data)
+	in.Bucket, in.Key = &b.name, b.key(name)
+	in.Body = struct {
+		io.Reader
+		io.Seeker
+	}{io.TeeReader(body, w), body}
+	out, err := b.client.PutObject(w.ctx, in)
+	if err = w.finish(name, err); err != nil {
+		return "", err
 	}
 	return aws.ToString(out.ETag), nil
 }
 
 func (b *bucket) remove(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*b.stall)
-	defer cancel()
-	_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(name)})
-	if err = classify(name, err); errors.Is(err, ErrNotFound) {
+	w := watch(ctx, 3*b.stall)
+	_, err := b.client.DeleteObject(w.ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(name)})
+	if err = w.finish(name, err); errors.Is(err, ErrNotFound) {
 		return nil
 	}
 	return err
@@ -179,11 +132,10 @@ func (b *bucket) list(ctx context.Context, prefix string) ([]object, error) {
 	var found []object
 	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(prefix)})
 	for pages.HasMorePages() {
-		pageCtx, cancel := context.WithTimeout(ctx, 3*b.stall)
-		page, err := pages.NextPage(pageCtx)
-		cancel()
-		if err != nil {
-			return nil, classify(prefix, err)
+		w := watch(ctx, 3*b.stall)
+		page, err := pages.NextPage(w.ctx)
+		if err = w.finish(prefix, err); err != nil {
+			return nil, err
 		}
 		// The SDK reads an empty body as an empty page, which gc would take for evidence.
 		if page.IsTruncated == nil || *page.IsTruncated && !pages.HasMorePages() {

@@ -104,7 +104,7 @@ func (d *directory) write(name string, data []byte, publish func(temp string) er
 		os.Remove(temp)
 		return err
 	}
-	return syncPath(filepath.Dir(d.path(name)))
+	return ignoreMissing(syncPath(filepath.Dir(d.path(name)))) // it may have been removed already
 }
 
 // locked excludes other goroutines too, as each call opens a description of its own.
@@ -122,19 +122,43 @@ func (d *directory) locked(do func() error) error {
 }
 
 func (d *directory) remove(_ context.Context, name string) error {
-	err := d.locked(func() error { return os.Remove(d.path(name)) })
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	dir := path.Dir(name)
+	err := d.lockedForRefs(name, func() error {
+		err := os.Remove(d.path(name))
+		for strings.Count(dir, "/") > 1 && unix.Rmdir(d.path(dir)) == nil {
+			dir = path.Dir(dir)
+		}
 		return err
+	})
+	if err == nil {
+		err = syncPath(d.path(dir))
 	}
-	return syncPath(filepath.Dir(d.path(name)))
+	return ignoreMissing(err)
 }
 
-func (d *directory) list(ctx context.Context, prefix string) ([]object, error) {
+func (d *directory) list(ctx context.Context, prefix string) (found []object, err error) {
 	// A missing top directory is a lost disk, not an empty listing.
 	top, _, _ := strings.Cut(prefix, "/")
-	return d.walk(ctx, top+"/", prefix, nil)
+	err = d.lockedForRefs(prefix, func() error {
+		found, err = d.walk(ctx, top+"/", prefix, nil)
+		return err
+	})
+	return found, err
+}
+
+// lockedForRefs keeps swaps away. On some filesystems a listing can miss a file that is replaced during it.
+func (d *directory) lockedForRefs(name string, do func() error) error {
+	if strings.HasPrefix(name, refDir) {
+		return d.locked(do)
+	}
+	return do()
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 func (d *directory) walk(ctx context.Context, dir, prefix string, found []object) ([]object, error) {

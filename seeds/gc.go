@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -126,7 +125,10 @@ func (s *Store) condemn(ctx context.Context) (report Report, dead []object, err 
 			if live[o.name] {
 				report.count(o)
 			} else {
-				dead, doomed[o.name] = append(dead, o), true
+				dead = append(dead, o)
+			}
+			if !live[o.name] || l.Doomed[o.name] { // the gc that doomed it may still be deleting
+				doomed[o.name] = true
 			}
 		}
 		l.Epoch, l.Collected, l.Doomed = l.Epoch+1, wallClock(), doomed
@@ -155,90 +157,4 @@ func (s *Store) listData(ctx context.Context) ([]object, error) {
 		all = append(all, slices.DeleteFunc(found, func(o object) bool { return !isHex(o.name[len(dir):], size) })...)
 	}
 	return all, nil
-}
-
-// roots counts the refs and returns the manifests that they name. unreadable may excuse a ref.
-func (s *Store) roots(ctx context.Context, unreadable func(error) error) (refs int, roots []string, err error) {
-	names, err := s.Refs(ctx, "")
-	if err != nil {
-		return 0, nil, err
-	}
-	var mu sync.Mutex
-	err = inParallel(ctx, names, func(ctx context.Context, name string) error {
-		ref, err := s.Ref(ctx, name)
-		if err != nil && !errors.Is(err, ErrNotFound) { // that one was deleted after the listing
-			return unreadable(err)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, id := range ref.manifests() {
-			roots = append(roots, id.name())
-		}
-		return nil
-	})
-	return len(names), roots, err
-}
-
-// marks is a set of objects' names.
-type marks map[string]bool
-
-// mark adds objects and all that they refer to. Only a pin or a failed Put may name what is gone.
-func (s *Store) mark(ctx context.Context, live marks, names []string, mayBeGone bool) error {
-	return walk(ctx, live, names, func(ctx context.Context, id ID) (*Manifest, error) {
-		if m := s.manifests.peek(id); m != nil {
-			return m, nil
-		}
-		m, err := s.storedManifest(ctx, id)
-		if mayBeGone && errors.Is(err, ErrNotFound) {
-			return nil, nil
-		}
-		return m, err
-	})
-}
-
-// storedManifest bypasses the caches, which a walk of the whole store would only flush.
-func (s *Store) storedManifest(ctx context.Context, id ID) (m *Manifest, err error) {
-	err = s.retry(ctx, func() error {
-		m, _, err = s.downloadManifest(ctx, id)
-		return err
-	})
-	return m, err
-}
-
-// walk loads each manifest that names reach and that is not yet in seen. load may skip one by returning nil.
-func walk(ctx context.Context, seen marks, names []string, load func(context.Context, ID) (*Manifest, error)) error {
-	var mu sync.Mutex
-	var next []ID
-	visit := func(name string) {
-		if id, ok := strings.CutPrefix(name, manifestDir); ok && !seen[name] {
-			next = append(next, ID(id))
-		}
-		seen[name] = true
-	}
-	for _, name := range names {
-		visit(name)
-	}
-	for len(next) > 0 {
-		level := next
-		next = nil
-		err := inParallel(ctx, level, func(ctx context.Context, id ID) error {
-			m, err := load(ctx, id)
-			if m == nil {
-				return err
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			for _, p := range m.packs {
-				visit(p.name())
-			}
-			for _, kept := range m.Keep {
-				visit(kept.name())
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"torpor/internal/s3test"
+	"torpor/internal/testenv"
 )
 
 // noGrace makes everything that exists old enough for gc.
@@ -36,8 +39,21 @@ func (p place) open(t testing.TB, options ...func(*Config)) *Store {
 
 func inDirectory(t testing.TB) place { return place(filepath.Join(t.TempDir(), "store")) }
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// behindProxy is a new store in a real S3 server.
+func behindProxy(t testing.TB) (place, *s3test.Proxy) {
+	proxy := s3test.Shared(t).Proxy(t)
+	proxy.Setenv(t)
+	return place(s3test.Location()), proxy
+}
+
 func onEachStore(t *testing.T, test func(*testing.T, place)) {
 	t.Run("directory", func(t *testing.T) { test(t, inDirectory(t)) })
+	t.Run("s3", func(t *testing.T) {
+		s3test.Shared(t).Setenv(t)
+		test(t, place(s3test.Location()))
+	})
 }
 
 func must(t testing.TB, err error) {

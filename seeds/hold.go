@@ -2,60 +2,14 @@ package seeds
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
-	mathrand "math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 )
-
-// ledger is where writers and gc meet. It changes only by compare-and-swap, so an object is either
-// pinned first, and gc spares it, or doomed first, and the writer is told that it is gone.
-type ledger struct {
-	Format    int
-	Nonce     string
-	Epoch     uint64               // counts gc's verdicts
-	Collected time.Time            // when the last one was reached
-	Pins      map[string]time.Time // a pinned object counts as written at that time
-	Doomed    map[string]bool      // being deleted, irrevocably
-}
-
-func (s *Store) readLedger(ctx context.Context) (*ledger, string, error) {
-	l, version, err := readDocument[ledger](ctx, s, ledgerName)
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		return nil, "", err
-	}
-	if l.Pins == nil {
-		l.Pins = map[string]time.Time{}
-	}
-	if l.Doomed == nil {
-		l.Doomed = map[string]bool{}
-	}
-	return &l, version, nil
-}
-
-func (s *Store) updateLedger(ctx context.Context, change func(*ledger) error) error {
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		l, version, err := s.readLedger(ctx)
-		if err != nil {
-			return err
-		}
-		if err := change(l); err != nil {
-			return err
-		}
-		l.Format, l.Nonce = formatVersion, rand.Text()
-		if _, err = swapDocument(ctx, s, ledgerName, l, version); !errors.Is(err, ErrConflict) {
-			return err
-		}
-		if !sleep(ctx, mathrand.N(pause)) {
-			return ctx.Err()
-		}
-	}
-}
 
 // holds is what this process knows to be safe from gc, and what it needs to stay so.
 type holds struct {
@@ -64,6 +18,7 @@ type holds struct {
 	mu    sync.Mutex
 	since map[string]time.Time // when an object was written or pinned
 	users map[string]int       // Readers and Puts
+	next  *pinBatch            // open to more names
 }
 
 func newHolds() *holds {
@@ -106,29 +61,10 @@ func (s *Store) stale(names []string) []string {
 // hold makes sure that objects exist, and that no gc on any node takes them, or what they refer to,
 // for most of the grace period. It fails with ErrNotFound if one is gone, and still holds the others.
 func (s *Store) hold(ctx context.Context, names ...string) error {
-	if len(s.stale(names)) == 0 {
-		return nil
-	}
-	select {
-	case s.holds.pinning <- struct{}{}:
-		defer func() { <-s.holds.pinning }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 	if names = s.stale(names); len(names) == 0 {
 		return nil
 	}
-	var doomed map[string]bool
-	var now time.Time
-	err := s.updateLedger(ctx, func(l *ledger) error {
-		doomed, now = l.Doomed, wallClock()
-		for _, name := range names {
-			if !doomed[name] && now.After(l.Pins[name]) {
-				l.Pins[name] = now
-			}
-		}
-		return nil
-	})
+	batch, err := s.pin(ctx, names)
 	if err != nil {
 		return err
 	}
@@ -136,7 +72,7 @@ func (s *Store) hold(ctx context.Context, names ...string) error {
 	var gone atomic.Pointer[error]
 	err = inParallel(ctx, names, func(ctx context.Context, name string) error {
 		err := fmt.Errorf("%s is being collected: %w", name, ErrNotFound)
-		if !doomed[name] {
+		if !batch.doomed[name] {
 			err = s.retry(ctx, func() error {
 				_, err := s.objects.getRange(ctx, name, 0, 1)
 				return err
@@ -146,7 +82,7 @@ func (s *Store) hold(ctx context.Context, names ...string) error {
 			gone.Store(&err)
 			return nil
 		} else if err == nil {
-			s.holds.note(name, now)
+			s.holds.note(name, batch.at)
 		}
 		return err
 	})
@@ -154,6 +90,53 @@ func (s *Store) hold(ctx context.Context, names ...string) error {
 		return *gone.Load()
 	}
 	return err
+}
+
+// pinBatch lets all who are waiting for the ledger share one write to it.
+type pinBatch struct {
+	names  []string
+	at     time.Time // zero until it is written
+	doomed map[string]bool
+}
+
+func (s *Store) pin(ctx context.Context, names []string) (*pinBatch, error) {
+	h := s.holds
+	h.mu.Lock()
+	if h.next == nil {
+		h.next = &pinBatch{}
+	}
+	batch := h.next
+	batch.names = append(batch.names, names...)
+	h.mu.Unlock()
+
+	select {
+	case h.pinning <- struct{}{}:
+		defer func() { <-h.pinning }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if !batch.at.IsZero() {
+		return batch, nil
+	}
+	h.mu.Lock()
+	if h.next == batch {
+		h.next = nil
+	}
+	h.mu.Unlock()
+	now := wallClock()
+	err := s.updateLedger(ctx, func(l *ledger) error {
+		batch.doomed = l.Doomed
+		for _, name := range batch.names {
+			if !l.Doomed[name] && now.After(l.Pins[name]) {
+				l.Pins[name] = now
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		batch.at = now
+	}
+	return batch, err
 }
 
 // renewHolds tells other nodes' gc of open Readers and long Puts.

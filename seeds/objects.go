@@ -2,6 +2,7 @@ package seeds
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,11 +44,11 @@ type object struct {
 var errRefused = errors.New("S3 refused the request (check the bucket and the AWS_* variables)")
 
 // patience is how long a failing store is retried when no guest is waiting for it.
-const patience = 20 * time.Second
+func (s *Store) patience() time.Duration { return min(s.config.ReadDeadline, 30*time.Second) }
 
 // retry repeats an operation through passing faults.
 func (s *Store) retry(ctx context.Context, attempt func() error) error {
-	return s.repeat(ctx, patience, attempt, errRefused)
+	return s.repeat(ctx, s.patience(), attempt, errRefused)
 }
 
 // persist repeats a read that a guest may depend on, even through refusals: credentials get renewed.
@@ -60,8 +61,12 @@ func (s *Store) persist(ctx context.Context, attempt func(context.Context) error
 func (s *Store) repeat(ctx context.Context, limit time.Duration, attempt func() error, final ...error) error {
 	final = append(final, ErrNotFound, ErrConflict, ErrNewer)
 	deadline := time.Now().Add(limit)
+	var err error
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		err := attempt()
+		earlier := err
+		if err = attempt(); err != nil && ctx.Err() != nil {
+			return fmt.Errorf("%w (gave up: %w)", cmp.Or(earlier, err), ctx.Err())
+		}
 		if err == nil || !s.Remote() || s.life.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
@@ -71,7 +76,7 @@ func (s *Store) repeat(ctx context.Context, limit time.Duration, attempt func() 
 			}
 		}
 		if !sleep(ctx, pause/2+rand.N(pause)) {
-			return errors.Join(err, ctx.Err())
+			return fmt.Errorf("%w (gave up: %w)", err, ctx.Err())
 		}
 	}
 }

@@ -41,7 +41,7 @@ func refObject(name string) (string, error) {
 		valid = valid && part != "" && part != "." && part != ".." && len(part) <= 255-len(refSuffix)
 	}
 	if !valid {
-		return "", fmt.Errorf("%.100q is not a ref's name: use a relative path of printable ASCII, without . or ..", name)
+		return "", fmt.Errorf("%.100q is not a ref's name: use a relative path of printable ASCII, with no . or .. in it", name)
 	}
 	return refDir + name + refSuffix, nil
 }
@@ -120,14 +120,24 @@ func (s *Store) Refs(ctx context.Context, prefix string) ([]string, error) {
 	if _, err := refObject(prefix + "x"); err != nil {
 		return nil, err
 	}
+	return s.refNames(ctx, prefix, func(error) error { return nil })
+}
+
+// refNames asks stray what to do about an object among the refs that is not named like one.
+func (s *Store) refNames(ctx context.Context, prefix string, stray func(error) error) ([]string, error) {
 	found, err := s.list(ctx, refDir+prefix)
 	if err != nil {
 		return nil, err
 	}
 	var names []string
 	for _, o := range found {
-		if name, ok := strings.CutSuffix(o.name[len(refDir):], refSuffix); ok && strings.HasPrefix(name, prefix) {
+		name, ok := strings.CutSuffix(o.name[len(refDir):], refSuffix)
+		if ok && strings.HasPrefix(name, prefix) {
 			names = append(names, name)
+		} else if !ok && o.size > 0 { // some S3 servers list folders, as empty objects
+			if err := stray(fmt.Errorf("%s is not a ref, so move it out of the store: %w", o.name, ErrCorrupt)); err != nil {
+				return nil, err
+			}
 		}
 	}
 	slices.Sort(names)

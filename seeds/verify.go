@@ -67,7 +67,7 @@ func (v *verifier) check(ctx context.Context, id ID) (*Manifest, error) {
 		if attempt() == nil {
 			continue
 		}
-		if err := v.repeat(ctx, patience, attempt, errRefused, ErrCorrupt); err != nil {
+		if err := v.repeat(ctx, v.patience(), attempt, errRefused, ErrCorrupt); err != nil {
 			if err := v.note(fmt.Errorf("manifest %.12s: %w", id, err)); err != nil {
 				return nil, err
 			}
