@@ -37,7 +37,8 @@ func (d *Driver) arguments(box vmm.Sandbox, shape vmm.Shape) []string {
 		devices = append(devices, fmt.Sprintf("virtio-blk-device,drive=%s,num-queues=1,werror=report,rerror=report", diskNode(i)))
 	}
 
-	machine := "microvm,acpi=on,pcie=off,usb=off,pit=off,pic=off,rtc=off,x-option-roms=off,auto-kernel-cmdline=off," +
+	// The RTC stays: without one the kernel spends two seconds looking for it.
+	machine := "microvm,acpi=on,pcie=off,usb=off,pit=off,pic=off,rtc=on,x-option-roms=off,auto-kernel-cmdline=off," +
 		"suppress-vmdesc=on,mem-merge=off,dump-guest-core=off"
 	if len(devices) <= fewDevices {
 		machine += ",ioapic2=off"
@@ -59,8 +60,8 @@ func (d *Driver) arguments(box vmm.Sandbox, shape vmm.Shape) []string {
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + box.Tap,
 	}
-	for i, device := range devices {
-		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, i))
+	for i, device := range devices { // the guest numbers devices from the highest bus down
+		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, len(devices)-1-i))
 	}
 	if box.Kernel == nil {
 		return append(args, "-incoming", "defer", "-S")
