@@ -26,6 +26,7 @@ func openDirectory(root string) (*directory, error) {
 			return nil, err
 		}
 	}
+	d.reserve()
 	// Left by a crash. A young one may be another process's write.
 	leftovers, err := d.list(context.Background(), "tmp/")
 	for _, o := range leftovers {
@@ -92,8 +93,23 @@ func (d *directory) swap(ctx context.Context, name string, data []byte, version 
 	})
 }
 
+// reserve sets space aside for the ledger, so that gc can run when the disk is full. It is taken
+// again after each write to the ledger, the last of which comes after gc's deletions.
+func (d *directory) reserve() {
+	if f, err := os.OpenFile(d.path("reserve"), os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
+		_ = unix.Fallocate(int(f.Fd()), 0, 0, 512<<10)
+		f.Close()
+	}
+}
+
 func (d *directory) write(name string, data []byte, publish func(temp string) error) error {
 	temp, err := writeTemp(d.path("tmp"), data)
+	if name == ledgerName {
+		defer d.reserve()
+		if errors.Is(err, unix.ENOSPC) && os.Truncate(d.path("reserve"), 0) == nil {
+			temp, err = writeTemp(d.path("tmp"), data)
+		}
+	}
 	if err != nil {
 		return err
 	}
