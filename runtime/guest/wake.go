@@ -19,23 +19,33 @@ const wakeLinger = 500 * time.Millisecond
 // Wake sets the guest's clock and reseeds its kernel's random generator. With resetOutbound,
 // it also fails the connections that the guest had opened to the outside.
 func (c *Client) Wake(ctx context.Context, resetOutbound bool) error {
+	if resetOutbound {
+		return c.order(ctx, wire.TaskWakeReset)
+	}
+	return c.order(ctx, wire.TaskWake)
+}
+
+func (c *Client) order(ctx context.Context, task wire.Task) error {
 	conn, err := c.dial(ctx, wire.WakePort)
 	if err != nil {
 		return lost(ctx, err)
 	}
-	return wake(ctx, conn, resetOutbound)
+	return order(ctx, conn, task)
 }
 
-func wake(ctx context.Context, conn net.Conn, resetOutbound bool) error {
+var taskFailures = map[wire.Task]string{
+	wire.TaskWake:      "the guest could not set its clock or reseed its generator",
+	wire.TaskWakeReset: "the guest could not set its clock, reseed its generator or reset its connections",
+	wire.TaskSync:      "the guest could not write to one of its disks: is the server's disk full?",
+}
+
+func order(ctx context.Context, conn net.Conn, task wire.Task) error {
 	defer time.AfterFunc(wakeLinger, func() { abort(conn) })
 	defer interruptible(ctx, conn)()
 
-	var msg wire.Wake
+	msg := wire.Wake{Task: task}
 	_, _ = rand.Read(msg.Seed[:]) // never fails
 	msg.SeedBytes, msg.EntropyBits = int32(len(msg.Seed)), int32(8*len(msg.Seed))
-	if resetOutbound {
-		msg.ResetOutbound = 1
-	}
 	now := time.Now()
 	msg.Seconds, msg.Nanoseconds = now.Unix(), int64(now.Nanosecond())
 	if err := binary.Write(conn, binary.LittleEndian, &msg); err != nil {
@@ -46,7 +56,7 @@ func wake(ctx context.Context, conn net.Conn, resetOutbound bool) error {
 		return lost(ctx, err)
 	}
 	if answer[0] != wire.WakeDone {
-		return &Error{"the guest could not set its clock, reseed its generator or reset its connections"}
+		return &Error{taskFailures[task]}
 	}
 	return nil
 }
@@ -59,7 +69,7 @@ func (c *Client) Ready(ctx context.Context) error {
 		attempt, cancel := context.WithTimeout(ctx, 40*time.Millisecond+time.Since(began)/20)
 		conn, err := c.dial(attempt, wire.WakePort)
 		if err == nil {
-			if err = wake(ctx, conn, false); err == nil {
+			if err = order(ctx, conn, wire.TaskWake); err == nil {
 				cancel()
 				return nil
 			}
@@ -73,9 +83,15 @@ func (c *Client) Ready(ctx context.Context) error {
 }
 
 // Sync writes out the guest's filesystems. With trim, the guest also gives back the disk
-// blocks that it has freed, and init's spare memory.
+// blocks that it has freed, and init's spare memory. It should be the last call before a
+// snapshot: it leaves init with nothing to finish at the wake.
 func (c *Client) Sync(ctx context.Context, trim bool) error {
-	return c.ask(ctx, wire.Request{Op: wire.OpSync, Trim: trim})
+	if trim {
+		if err := c.ask(ctx, wire.Request{Op: wire.OpTrim}); err != nil {
+			return err
+		}
+	}
+	return c.order(ctx, wire.TaskSync)
 }
 
 // Activity reports how much the guest has done since it booted.

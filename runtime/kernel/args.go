@@ -7,12 +7,16 @@ var arguments = []string{
 
 	// A guest has one tenant, so nothing in it needs guarding from the rest of it.
 	"mitigations=off", "audit=0", "lsm=capability", "init_on_alloc=0", "randomize_kstack_offset=off",
+	"rodata=off", "hardened_usercopy=off",
 
-	// Work that would run at a wake, because timers fire and the clock jumps.
-	"nowatchdog", "tsc=reliable", "psi=0", "noautogroup", "rcupdate.rcu_cpu_stall_suppress=1",
+	// Code that would run at every wake.
+	"nowatchdog", "tsc=reliable", "psi=0", "noautogroup", "cpuidle.off=1", "preempt=none", "noirqdebug",
+	"rcupdate.rcu_cpu_stall_suppress=1", "cgroup_disable=memory,cpu,cpuset,io,hugetlb,perf_event,rdma,misc",
 
-	// Work that would lengthen the boot.
+	// Work that would lengthen the boot. The tracing files alone take 9 MB of memory.
 	"cryptomgr.notests", "no_timer_check", "pci=off", "8250.nr_uarts=1", "rcupdate.rcu_expedited=1",
+	"initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_blk_tracer," +
+		"slab_sysfs_init,init_ima,init_evm,crypto_kdf108_init,blake2s_mod_init",
 
 	// A huge page would put 2 MiB into the memory image for each byte touched.
 	"transparent_hugepage=madvise",

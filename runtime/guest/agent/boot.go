@@ -52,7 +52,7 @@ func Run() error {
 		return err
 	}
 	a.supervisor = &supervisor{spawner: a.spawner, logs: a.logs}
-	if a.waker, err = newWaker(); err != nil {
+	if a.waker, err = newWaker(a.roots, a.logs); err != nil {
 		return err
 	}
 	listener, err := listenControl()
@@ -117,6 +117,9 @@ var sysctls = [][2]string{
 	{"net/ipv4/tcp_timestamps", "0"},
 	{"net/ipv4/tcp_no_metrics_save", "1"},
 	{"net/ipv4/tcp_fastopen", "0"},
+	{"net/ipv4/ip_early_demux", "0"},
+	{"net/ipv4/tcp_congestion_control", "reno"},
+	{"net/ipv4/tcp_early_retrans", "0"},
 	{"net/mptcp/enabled", "0"},
 
 	// Timers that would fire during some wakes. Loopback keeps its IPv6.

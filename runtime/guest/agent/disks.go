@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"os"
+	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,26 +19,37 @@ const (
 	trimBlocks = 0xc0185879 // FITRIM
 )
 
+const maxDisks = 16
+
 // disk mounts a disk, once, and returns where. The VMMs present disks in the order of their numbers.
 func (r *roots) disk(n int) (string, error) {
-	if dir, ok := r.disks[n]; ok {
-		return dir, nil
+	if n < 0 || n >= maxDisks {
+		return "", fmt.Errorf("there is no disk %d", n)
 	}
 	device, dir := fmt.Sprintf("/dev/vd%c", 'a'+n), fmt.Sprintf("/disks/%d", n)
+	if r.open[n].Load() != 0 {
+		return dir, nil
+	}
 	blocks, room, err := measure(device)
 	if err != nil {
 		return "", err
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	// The host schedules and throttles. Here both would only be more code, and a timer.
+	queue := "/sys/block/" + filepath.Base(device) + "/queue/"
+	if err := errors.Join(writeSetting(queue+"scheduler", "none"), writeSetting(queue+"wbt_lat_usec", "0"), os.MkdirAll(dir, 0o755)); err != nil {
 		return "", err
 	}
 	// Both background jobs of a new filesystem would make a sleeping app's disk or memory grow.
 	if err := unix.Mount(device, dir, "ext4", unix.MS_NOATIME, "noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro"); err != nil {
 		return "", fmt.Errorf("disk %d does not hold a sound ext4 filesystem: %w", n, err)
 	}
-	r.disks[n] = dir
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	r.open[n].Store(uintptr(fd))
 	if room > blocks {
-		if err := onDir(dir, func(fd int) error { return ioctl(fd, resizeExt4, &room) }); err != nil {
+		if err := ioctl(fd, resizeExt4, &room); err != nil {
 			// The app can still run in the room that it had.
 			fmt.Fprintf(os.Stderr, "torpor-init: grow the filesystem of disk %d: %v\n", n, err)
 		}
@@ -71,23 +83,41 @@ func onDir(dir string, do func(fd int) error) error {
 	return do(fd)
 }
 
-// sync writes out every disk, even if one fails.
-func (r *roots) sync(trim bool) (err error) {
-	r.mu.Lock()
-	disks := maps.Clone(r.disks)
-	r.mu.Unlock()
-	for n, dir := range disks {
-		if failed := onDir(dir, func(fd int) error {
-			if err := unix.Syncfs(fd); err != nil || !trim {
-				return err
+// syncDisks writes out every disk, even if one fails. It can run outside the Go runtime.
+//
+//go:nosplit
+//go:norace
+func (r *roots) syncDisks() (failure syscall.Errno) {
+	for n := range r.open {
+		if fd := r.open[n].Load(); fd != 0 {
+			if _, _, errno := syscall.RawSyscall6(unix.SYS_SYNCFS, fd, 0, 0, 0, 0, 0); errno != 0 {
+				failure = errno
 			}
+		}
+	}
+	return failure
+}
+
+func (r *roots) sync() error {
+	leaveRuntime()
+	errno := r.syncDisks()
+	enterRuntime()
+	if errno != 0 {
+		return fmt.Errorf("sync the disks: %w", errno)
+	}
+	return nil
+}
+
+// trim discards the disks' free blocks. Those of deleted files are free only after a sync.
+func (r *roots) trim() error {
+	err := r.sync()
+	for n := range r.open {
+		if fd := r.open[n].Load(); fd != 0 {
+			all := struct{ start, length, least uint64 }{length: math.MaxUint64}
 			// Firecracker's disks cannot discard.
-			if err := ioctl(fd, trimBlocks, &struct{ start, length, least uint64 }{length: math.MaxUint64}); !errors.Is(err, unix.EOPNOTSUPP) {
-				return err
+			if failed := ioctl(int(fd), trimBlocks, &all); failed != nil && !errors.Is(failed, unix.EOPNOTSUPP) {
+				err = errors.Join(err, fmt.Errorf("trim disk %d: %w", n, failed))
 			}
-			return nil
-		}); failed != nil {
-			err = errors.Join(err, fmt.Errorf("sync disk %d: %w", n, failed))
 		}
 	}
 	return err

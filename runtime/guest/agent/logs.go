@@ -100,6 +100,9 @@ func (l *logs) awaitOutput() {
 }
 
 // hurry ends the pump's delay, if it is in one.
+//
+//go:nosplit
+//go:norace
 func (l *logs) hurry() {
 	_, _, _ = syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&l.futex)), futexWake, 1, 0, 0, 0)
 }

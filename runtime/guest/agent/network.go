@@ -96,8 +96,22 @@ func addressNetwork() error {
 			setAddress(fd, unix.SIOCSIFADDR, ownAddress.AsSlice()),
 			setAddress(fd, unix.SIOCSIFNETMASK, net.CIDRMask(guest.PrefixLen, 32)),
 			ioctl(fd, unix.SIOCSARP, &neighbour),
+			disableCoalescing(fd),
 		)
 	})
+}
+
+// disableCoalescing turns GRO off. The host already hands over large segments, so it would only
+// be more code for every packet.
+func disableCoalescing(fd int) error {
+	var req struct {
+		name  [unix.IFNAMSIZ]byte
+		value *[2]uint32
+		_     [16]byte
+	}
+	copy(req.name[:], nic)
+	req.value = &[2]uint32{unix.ETHTOOL_SGRO, 0}
+	return ioctl(fd, unix.SIOCETHTOOL, &req)
 }
 
 func connectNetwork() error {

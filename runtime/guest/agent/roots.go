@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -18,8 +20,10 @@ import (
 
 // roots is what is mounted.
 type roots struct {
-	mu      sync.Mutex
-	disks   map[int]string    // the directory of each mounted disk
+	// open has a descriptor in each mounted disk, and 0 for the others.
+	open [maxDisks]atomic.Uintptr
+
+	mu      sync.Mutex        // guards the rest, and is held while mounting
 	dirs    map[string]string // the directory of each root; "" names the app's too
 	volumes []wire.Volume
 	// unowned are, for each root's directory, the new volumes that had no mount point to take an owner from.
@@ -27,7 +31,7 @@ type roots struct {
 }
 
 func newRoots() *roots {
-	return &roots{disks: map[int]string{}, dirs: map[string]string{}, unowned: map[string][]string{}}
+	return &roots{dirs: map[string]string{}, unowned: map[string][]string{}}
 }
 
 func (r *roots) dir(name string) (string, error) {
@@ -76,12 +80,11 @@ func (r *roots) mount(layout wire.Layout) error {
 	defer r.mu.Unlock()
 	var bare []string
 	for _, root := range layout.Roots {
-		_, known := r.disks[root.Disk]
 		dir, err := r.disk(root.Disk)
 		if err != nil {
 			return fmt.Errorf("mount the disk of %s: %w", root.Name, err)
 		}
-		if !known {
+		if !slices.Contains(slices.Collect(maps.Values(r.dirs)), dir) {
 			bare = append(bare, dir)
 		}
 		r.dirs[root.Name], r.dirs[""] = dir, cmp.Or(r.dirs[""], dir)

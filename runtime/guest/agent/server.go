@@ -74,11 +74,12 @@ func (a *agent) do(s *session, req *wire.Request, reply *wire.Reply) (err error)
 		err = a.supervisor.check()
 	case wire.OpStop:
 		a.supervisor.stop(req.Grace)
-		err = a.roots.sync(false)
+		err = a.roots.sync()
 	case wire.OpRun:
 		reply.Exit, err = a.run(s, req)
-	case wire.OpSync:
-		err = a.sync(req.Trim)
+	case wire.OpTrim:
+		debug.FreeOSMemory()
+		err = a.roots.trim()
 	case wire.OpActivity:
 		reply.Activity = a.activity()
 	case wire.OpLogs:
@@ -100,14 +101,4 @@ func (a *agent) do(s *session, req *wire.Request, reply *wire.Reply) (err error)
 		err = fmt.Errorf("init does not know operation %d", req.Op)
 	}
 	return err
-}
-
-// sync comes before every snapshot, so it also finishes what would otherwise run at the wake.
-func (a *agent) sync(trim bool) error {
-	a.waker.keep(0)
-	a.logs.hurry()
-	if trim {
-		debug.FreeOSMemory()
-	}
-	return a.roots.sync(trim)
 }

@@ -16,7 +16,7 @@ const (
 	OpRun
 	OpDial // after its Reply, the connection carries the app's bytes
 	OpIdentify
-	OpSync
+	OpTrim // the part of Sync that is not a TaskSync
 	OpActivity
 	OpLogs
 	OpExtract
@@ -37,9 +37,9 @@ type Request struct {
 	Port      int
 	Grace     time.Duration
 	// Since is a time in Unix nanoseconds, or the place in the log up to which the host has it.
-	Since             int64
-	TTY, Trim, Follow bool
-	Window            WindowSize
+	Since       int64
+	TTY, Follow bool
+	Window      WindowSize
 }
 
 func (r *Request) fields(c *codec) {
@@ -55,7 +55,6 @@ func (r *Request) fields(c *codec) {
 	number(c, &r.Grace)
 	number(c, &r.Since)
 	flag(c, &r.TTY)
-	flag(c, &r.Trim)
 	flag(c, &r.Follow)
 	r.Window.fields(c)
 }

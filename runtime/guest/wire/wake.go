@@ -8,9 +8,17 @@ type Wake struct {
 	// A struct rand_pool_info.
 	EntropyBits, SeedBytes int32
 	Seed                   [32]byte
-	// ResetOutbound is 1 or 0.
-	ResetOutbound uint64
+	Task                   Task
 }
+
+// Task is what a Wake asks for.
+type Task uint64
+
+const (
+	TaskWake      Task = iota // set the clock and reseed the generator
+	TaskWakeReset             // that, and reset outbound connections
+	TaskSync                  // sync the disks and fall quiet, ready for a snapshot
+)
 
 // The answer to a Wake is one of these bytes.
 const (
