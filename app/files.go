@@ -42,3 +42,6 @@ func (c *Config) AllVolumes() []Volume {
 	}
 	return all
 }
+
+// MaxDiskSize bounds a root disk or a volume.
+const MaxDiskSize = 4096 * GiB

@@ -1,0 +1,165 @@
+package hibernate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"torpor/app"
+)
+
+const (
+	// vmmOverhead is what a VM is counted at on top of its guest's memory.
+	vmmOverhead = 64 * app.MiB
+	// roomPatience is how long a wake waits for some other app to fall idle.
+	roomPatience = 10 * time.Second
+	// A VM that was used this recently is not put to sleep for another: its visitors may be about to enter.
+	evictionGrace = 50 * time.Millisecond
+	diskCheck     = 10 * time.Second
+)
+
+// budget counts the memory promised to VMs.
+type budget struct {
+	limit app.Size
+	mu    sync.Mutex // guards used
+	used  app.Size
+}
+
+func newBudget(limit app.Size) *budget {
+	var info syscall.Sysinfo_t
+	if limit == 0 && syscall.Sysinfo(&info) == nil {
+		limit = app.Size(info.Totalram) * app.Size(info.Unit) / 5 * 4
+	}
+	return &budget{limit: limit}
+}
+
+func (b *budget) take(guest app.Size) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	fits := b.used+guest+vmmOverhead <= b.limit
+	if fits {
+		b.used += guest + vmmOverhead
+	}
+	return fits
+}
+
+func (b *budget) release(guest app.Size) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used -= guest + vmmOverhead
+}
+
+// Usage is how much of its memory budget a node has given out.
+type Usage struct {
+	MemoryBudget, MemoryUsed app.Size
+}
+
+// Usage returns the node's.
+func (m *Manager) Usage() Usage {
+	m.memory.mu.Lock()
+	defer m.memory.mu.Unlock()
+	return Usage{m.memory.limit, m.memory.used}
+}
+
+// reserve makes room for a guest, by hibernating the apps that have been idle longest.
+func (m *Manager) reserve(ctx context.Context, guest app.Size) error {
+	noRoom := func(why string) error {
+		return app.Mark(app.ErrNoRoom, fmt.Errorf("a VM of %s, and %s for its VMM, does not fit the memory budget of %s%s: raise --memory-budget, or lower `memory` in torpor.toml",
+			guest, vmmOverhead, m.memory.limit, why))
+	}
+	if guest+vmmOverhead > m.memory.limit {
+		return noRoom("")
+	}
+	for deadline := time.Now().Add(roomPatience); !m.memory.take(guest); {
+		if m.evict(ctx) {
+			continue
+		}
+		if time.Now().After(deadline) {
+			return noRoom(" beside the apps in use")
+		}
+		if err := pause(ctx, evictionGrace/2); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// longestIdle lists the apps that pass, the one used longest ago first.
+func (m *Manager) longestIdle(pass func(*entry) bool) []*entry {
+	entries := slices.DeleteFunc(m.all(), func(e *entry) bool { return !pass(e) })
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.lastUse.nanos.Load(), b.lastUse.nanos.Load()) })
+	return entries
+}
+
+func (m *Manager) evict(ctx context.Context) (freed bool) {
+	for _, e := range m.longestIdle(func(e *entry) bool { return e.vm.Load() != nil }) {
+		if !e.owner.try() { // waiting could deadlock with an owner that needs room too
+			continue
+		}
+		_ = m.locked(e, func(o *owned) error { // a failure is in that app's events
+			inst := e.vm.Load()
+			if inst == nil || !inst.paused.Load() && (inst.release.Config.AlwaysOn || inst.watch.busy() != "") ||
+				!inst.door.shutIf(func() bool { return time.Since(e.lastUse.get()) > evictionGrace }) {
+				return nil
+			}
+			err := o.sleep(ctx, app.Hibernated, "to make room", false)
+			freed = err == nil
+			return err
+		})
+		if freed {
+			return true
+		}
+	}
+	return false
+}
+
+// needDisk refuses new work on a disk that running apps need the rest of.
+func (m *Manager) needDisk() error {
+	space, err := m.root.Space()
+	if err == nil && space.Free < space.Floor {
+		return app.Mark(app.ErrNoRoom, fmt.Errorf("the data disk has only %s free: free at least %s, or remove apps and run `torpor seeds gc`", space.Free, space.Floor))
+	}
+	return err
+}
+
+func explainFullDisk(err error) error {
+	if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, app.ErrNoRoom) {
+		return app.Mark(app.ErrNoRoom, fmt.Errorf("the data disk is full: free some of it: %w", err))
+	}
+	return err
+}
+
+// watchDisk makes room before the disk is full: from the cache, then by archiving, then in the store.
+func (m *Manager) watchDisk() {
+	lack := func() app.Size {
+		space, _ := m.root.Space() // nothing is lacking on a disk that cannot be measured
+		return space.Low - space.Free
+	}
+	var collected time.Time
+	for pause(m.ctx, diskCheck) == nil {
+		if lack() <= 0 {
+			continue
+		}
+		m.Store.Evict(int64(lack()))
+		for _, e := range m.longestIdle(func(e *entry) bool { return e.vm.Load() == nil && e.summary().local }) {
+			if lack() <= 0 {
+				break
+			}
+			if err := m.behind(m.ctx, e, func(step stepper) error { return m.archive(m.ctx, "the disk is filling", step) }); err != nil {
+				m.Log.Warn("could not archive an app to free the disk", "error", err)
+				break
+			}
+			m.Store.Evict(int64(max(lack(), 0)))
+		}
+		if lack() > 0 && !m.Store.Remote() && time.Since(collected) > 10*time.Minute {
+			collected = time.Now()
+			_, err := m.Store.GC(m.ctx)
+			m.Log.Warn("the data disk is nearly full", "lacking", max(lack(), 0), "gc", err)
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package hibernate
+
+import (
+	"context"
+	"fmt"
+
+	"torpor/app"
+	"torpor/hibernate/storage"
+)
+
+// claim tells the cluster, durably, that this node is about to hold newer state than the store.
+func (o *owned) claim(ctx context.Context) error { return o.setChanged(ctx, true) }
+
+func (o *owned) setChanged(ctx context.Context, changed bool) error {
+	if !o.m.Clustered {
+		return nil
+	}
+	rec, err := o.m.mine(o.e.id)
+	if err != nil || rec.Changed == changed && rec.Fence == o.rec.Fence {
+		return err
+	}
+	_, err = o.m.Catalog.Update(ctx, o.e.id, func(r *app.Record) error {
+		if r.Node != o.m.Node || r.Fence != o.rec.Fence {
+			return app.Mark(app.ErrMoved, fmt.Errorf("%s has moved to node %s", r.Name, r.Node))
+		}
+		r.Changed = changed
+		return nil
+	})
+	return err
+}
+
+// adopt makes a ledger for an app that has none here, or a stale one from before it was elsewhere.
+func (o *owned) adopt(ctx context.Context, stale *storage.Ledger) (*storage.Ledger, error) {
+	if o.rec.Release.Generation == "" {
+		return nil, app.Mark(app.ErrNotFound, fmt.Errorf("%s has not been deployed yet", o.rec.Name))
+	}
+	l, err := o.dir.Fetch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if l == nil {
+		l = &storage.Ledger{Published: len(o.rec.Release.Config.AllVolumes()) == 0} // the record keeps the seed from collection
+	}
+	if l.Live == nil || l.Live.Release.Number < o.rec.Release.Number {
+		// The release was made after the last upload; only volumes outlive it.
+		next, err := o.m.seedImage(ctx, o.rec.Release)
+		if err != nil {
+			return nil, err
+		}
+		if l.Live != nil {
+			for name, f := range l.Live.Files {
+				if storage.IsVolume(name) {
+					next.Files[name] = f
+				}
+			}
+		}
+		if err := o.m.addVolumes(ctx, next); err != nil {
+			return nil, err
+		}
+		l.Live = next
+	}
+	if l.Fence = o.rec.Fence; l.Fence == 1 {
+		return l, nil
+	}
+	if stale != nil {
+		keepStale(l, stale)
+	}
+	// Publishing the new fence shuts out the former owner.
+	ref, err := l.Ref()
+	if err != nil {
+		return nil, err
+	}
+	if err := o.dir.Publish(ctx, ref); err != nil {
+		return nil, err
+	}
+	if err := o.dir.Commit(l); err != nil {
+		return nil, err
+	}
+	return l, o.dir.Sweep(l)
+}
+
+// keepStale turns what only this node had, when it lost the app, into checkpoints.
+func keepStale(l, stale *storage.Ledger) {
+	for _, c := range stale.Checkpoints {
+		if c.Stored == "" {
+			l.Checkpoints = append(l.Checkpoints, c)
+		}
+	}
+	if stale.Live.Local() {
+		c := replaced(stale.Live, "left on this node when the app moved")
+		c.Created = stale.Live.Deployed // it must not pass for the newest state
+		l.Checkpoints = append([]*storage.Checkpoint{c}, l.Checkpoints...)
+	}
+}
+
+// HandOver puts an app's whole state in the store, and then calls give, which makes another
+// node its owner. Visits wait meanwhile, and then fail with app.ErrMoved.
+func (m *Manager) HandOver(ctx context.Context, id string, give func() error) error {
+	return m.ownCheckpoints(ctx, id, func(ctx context.Context, o *owned) error {
+		o.reap()
+		o.endRetiring()
+		if inst := o.e.vm.Load(); inst != nil && !inst.drain(ctx, drainPatience) {
+			inst.door.cut()
+		}
+		if err := o.sleep(ctx, app.Hibernated, "to move to another node", false); err != nil {
+			return err
+		}
+		if err := m.upload(ctx, true, o.held); err != nil {
+			return err
+		}
+		return give()
+	})
+}
+
+// Suspend hibernates every app, as a node must that may have lost them to another.
+func (m *Manager) Suspend(ctx context.Context) {
+	for _, e := range m.all() {
+		if e.vm.Load() != nil {
+			m.background(func() {
+				_ = m.with(ctx, e, func(o *owned) error { return o.hibernateOrKill(ctx, 0) }) // its events say what failed
+			})
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package hibernate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"torpor/app"
+	"torpor/hibernate/storage"
+)
+
+// How long open requests get to finish: before a commanded sleep gives up, before an app is
+// stopped all the same, and on a release that has been replaced. stopGrace is then the app's own.
+const (
+	sleepPatience  = 10 * time.Second
+	drainPatience  = 30 * time.Second
+	retirePatience = 15 * time.Minute
+	stopGrace      = 10 * time.Second
+)
+
+// Sleep puts an app at least as deep asleep as asked. It fails rather than cut a request short.
+func (m *Manager) Sleep(ctx context.Context, id string, to app.State) error {
+	own := m.own
+	switch to {
+	case app.Paused, app.Hibernated:
+	case app.Archived:
+		own = m.ownCheckpoints
+	default:
+		return app.Mark(app.ErrInvalid, fmt.Errorf("an app cannot sleep to %q: choose paused, hibernated or archived", to))
+	}
+	return own(ctx, id, func(ctx context.Context, o *owned) error {
+		o.reap()
+		if inst := o.e.vm.Load(); inst != nil && !inst.drain(ctx, sleepPatience) {
+			inst.door.open()
+			_, why := inst.door.visitors()
+			return app.Mark(app.ErrInvalid, fmt.Errorf("%s stays awake for %s: try again when that has ended", o.rec.Name, why))
+		}
+		o.e.mu.Lock()
+		o.e.commanded = true
+		o.e.mu.Unlock()
+		if err := o.sleep(ctx, to, "by command", false); err != nil || to != app.Archived {
+			return err
+		}
+		return m.archive(ctx, "by command", o.held)
+	})
+}
+
+// drain shuts the door and reports whether those inside have left in time.
+func (inst *instance) drain(ctx context.Context, patience time.Duration) bool {
+	empty := inst.door.shut()
+	select {
+	case <-empty:
+		return true
+	case <-inst.ctx.Done():
+		return true
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	return false
+}
+
+// sleep pauses a VM whose door is shut and, for a deeper state, deletes it. If the snapshot
+// cannot be saved, the app runs on.
+func (o *owned) sleep(ctx context.Context, to app.State, why string, trim bool) error {
+	inst := o.e.vm.Load()
+	if inst == nil || inst.paused.Load() && to == app.Paused {
+		return nil
+	}
+	start := time.Now()
+	if !inst.paused.Load() {
+		if _, err := inst.rest(context.WithoutCancel(ctx), trim); err != nil {
+			err = explainFullDisk(fmt.Errorf("%s could not be put to sleep: %w", o.rec.Name, err))
+			o.event("sleep-failed", err.Error())
+			inst.carryOn()
+			return err
+		}
+	}
+	if to != app.Paused {
+		to = app.Hibernated
+		o.drop()
+	}
+	o.event(string(to), fmt.Sprintf("%s, in %.1f ms", why, app.Milliseconds(time.Since(start))))
+	return nil
+}
+
+// rest stops the guest, makes its memory and disks durable, and writes the mark.
+func (inst *instance) rest(ctx context.Context, trim bool) (*storage.Mark, error) {
+	inst.door.closeIdle()
+	inst.hook(ctx, "before_sleep", inst.release.Config.Hooks.BeforeSleep)
+	if err := inst.settle(ctx, trim); err != nil {
+		return nil, err
+	}
+	mark, err := inst.freeze(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := inst.files.Flush(); err != nil {
+		return nil, err
+	}
+	if err := inst.dir.WriteMark(inst.files.Image, mark); err != nil {
+		return nil, err
+	}
+	inst.paused.Store(true)
+	inst.watch.paused(mark.Time)
+	return mark, nil
+}
+
+// settle has the guest hand over its log and write out its files.
+func (inst *instance) settle(ctx context.Context, trim bool) error {
+	ctx, cancel := inst.patient(ctx)
+	defer cancel()
+	inst.logs.drain(ctx)
+	return inst.vm.Guest().Sync(ctx, trim) // last, since it leaves the guest with nothing to do at its wake
+}
+
+// freeze stops the guest and brings all of its state into its files and the mark.
+func (inst *instance) freeze(ctx context.Context) (*storage.Mark, error) {
+	ctx, cancel := context.WithTimeout(ctx, streamingPatience)
+	defer cancel()
+	if err := inst.vm.Pause(ctx); err != nil {
+		return nil, err
+	}
+	mark := inst.files.NewMark()
+	mark.URL = inst.url
+	var err error
+	mark.Snapshot, err = inst.vm.Save(ctx)
+	return mark, err
+}
+
+// thaw continues a guest that was stopped for a moment. A VM that cannot go on is ended.
+func (inst *instance) thaw() {
+	ctx, cancel := inst.patient(context.Background())
+	defer cancel()
+	if err := inst.vm.Resume(ctx); err != nil {
+		inst.vm.Kill()
+	}
+}
+
+// catchUp follows thaw: it corrects the guest's clock, and takes up its log again.
+func (inst *instance) catchUp() {
+	ctx, cancel := inst.patient(context.Background())
+	defer cancel()
+	_ = inst.vm.Guest().Wake(ctx, false) // a guest that does not answer has worse trouble than its clock
+	inst.logs.start(inst.files.Flatten)
+}
+
+// carryOn undoes a sleep that failed part of the way.
+func (inst *instance) carryOn() {
+	if err := inst.dir.ClearMark(inst.files.Image); err != nil {
+		inst.vm.Kill() // it must not change under a mark that may be valid
+		return
+	}
+	inst.thaw()
+	inst.catchUp()
+	inst.hook(context.Background(), "after_wake", inst.release.Config.Hooks.AfterWake)
+	inst.door.open()
+}
+
+// hibernateOrKill leaves the app with no VM, whatever is open on it.
+func (o *owned) hibernateOrKill(ctx context.Context, patience time.Duration) error {
+	o.reap()
+	if inst := o.e.vm.Load(); inst != nil && !inst.drain(ctx, patience) {
+		inst.door.cut()
+	}
+	err := o.sleep(ctx, app.Hibernated, "to stop it here", false)
+	o.drop()
+	return err
+}
+
+// shutDown lets the app's processes exit and write out what they hold.
+func (inst *instance) shutDown(ctx context.Context) error {
+	inst.door.cut()
+	ctx, cancel := inst.patient(context.WithoutCancel(ctx))
+	defer cancel()
+	err := inst.vm.Guest().Stop(ctx, stopGrace)
+	inst.logs.drain(ctx)
+	return err
+}
+
+// Restart boots an app from its disks.
+func (m *Manager) Restart(ctx context.Context, id string) error {
+	return m.own(ctx, id, func(ctx context.Context, o *owned) error {
+		o.reap()
+		// Waking a sleeping app lets it exit in good order too.
+		if o.e.vm.Load() != nil || o.e.summary().restorable {
+			if _, err := o.wake(ctx, "torpor restart", startStopwatch()); err == nil {
+				inst := o.e.vm.Load()
+				inst.drain(ctx, sleepPatience)
+				_ = inst.shutDown(ctx) // a hung guest is a reason to restart
+			}
+		}
+		o.drop()
+		ledger, err := o.ledger(ctx)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(o.claim(ctx), o.dir.ClearMark(ledger.Live)); err != nil {
+			return err
+		}
+		ledger.Live.MarkIn = ""
+		delete(ledger.Live.Files, app.MemoryFile)
+		o.event("restart", "by command")
+		_, err = o.wake(m.ctx, "torpor restart", startStopwatch())
+		return err
+	})
+}

@@ -1,0 +1,90 @@
+package storage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"torpor/seeds"
+)
+
+// An app's ref in the store holds a ledger of its durable state, from which any node can go
+// on. It also keeps from collection all that the app's local files are based on.
+
+func (d Dir) refName() string { return "apps/" + d.id }
+
+// Ref is a ledger made ready for Publish.
+type Ref struct{ ref seeds.Ref }
+
+// Equal reports whether publishing either would say the same.
+func (r Ref) Equal(other Ref) bool {
+	return slices.Equal(r.ref.Keep, other.ref.Keep) && slices.Equal(r.ref.Data, other.ref.Data)
+}
+
+// Ref returns what the store should say of this ledger.
+func (l *Ledger) Ref() (Ref, error) {
+	ref := seeds.Ref{Fence: l.Fence}
+	for _, img := range l.images() {
+		ref.Keep = append(ref.Keep, img.manifests()...)
+	}
+	remote := Ledger{Format: ledgerFormat, Fence: l.Fence, Published: true}
+	for _, c := range l.Checkpoints {
+		if c.Stored != "" {
+			ref.Keep = append(ref.Keep, c.Stored)
+			remote.Checkpoints = append(remote.Checkpoints, c.InStore())
+		}
+	}
+	slices.Sort(ref.Keep)
+	ref.Keep = slices.DeleteFunc(slices.Compact(ref.Keep), func(id seeds.ID) bool { return id == "" })
+	newest := l.Durable()
+	if newest == nil {
+		return Ref{ref}, nil
+	}
+	remote.Head = newest.InStore()
+	remote.Live = remote.Head.Image
+	var err error
+	ref.Data, err = json.Marshal(remote)
+	return Ref{ref}, err
+}
+
+// InStore describes a stored checkpoint without its local files.
+func (c *Checkpoint) InStore() *Checkpoint {
+	other := *c
+	other.Image = c.Image.InStore(c.Stored)
+	return &other
+}
+
+// Publish replaces the app's ref. It fails with seeds.ErrFenced if a later owner has written it.
+func (d Dir) Publish(ctx context.Context, next Ref) error {
+	current, err := d.store.Ref(ctx, d.refName())
+	if err != nil && !errors.Is(err, seeds.ErrNotFound) {
+		return err
+	}
+	next.ref.Version = current.Version
+	_, err = d.store.SwapRef(ctx, d.refName(), next.ref)
+	return err
+}
+
+// Fetch returns the app's durable state, or nil if the store has none.
+func (d Dir) Fetch(ctx context.Context) (*Ledger, error) {
+	ref, err := d.store.Ref(ctx, d.refName())
+	if errors.Is(err, seeds.ErrNotFound) || err == nil && len(ref.Data) == 0 {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	l, err := parseLedger(ref.Data)
+	if err == nil {
+		l.Live = l.Live.Copy() // it will have files of its own
+	}
+	return l, err
+}
+
+// Purge deletes the app from this node and from the store.
+func (d Dir) Purge(ctx context.Context) error {
+	if err := d.store.DeleteRef(ctx, d.refName()); err != nil && !errors.Is(err, seeds.ErrNotFound) {
+		return err
+	}
+	return d.Remove()
+}
