@@ -1,0 +1,37 @@
+PREFIX  ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+# VMs, namespaces and mounts need root.
+ROOT    := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
+GOTEST  := go test $(if $(ROOT),-exec '$(ROOT)') -trimpath -count=1
+LINT    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+export PATH := $(PATH):/usr/sbin:/sbin:/var/cache/torpor-tools/bin
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: build demo lint test test-kvm bench
+
+build:
+	go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/torpor ./cmd/torpor
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/torpor-init ./cmd/torpor-init
+
+demo:
+	@echo 'The demo needs root, to install Debian packages and to run VMs. It keeps a guest kernel in /var/cache/torpor.'
+	scripts/deps run
+	$(MAKE) build
+	$(ROOT) scripts/demo
+
+lint:
+	go vet -trimpath -tags bench ./...
+	GOOS=darwin go vet -trimpath ./cmd/torpor
+	go run $(LINT) run
+
+test:
+	scripts/deps test
+	$(MAKE) build lint
+	$(ROOT) bin/torpor setup examples/node examples/python
+	$(GOTEST) -race -timeout 20m ./...
+
+test-kvm: build
+	scripts/deps test
+	$(ROOT) bin/torpor setup
+	$(ROOT) scripts/test-kvm
