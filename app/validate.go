@@ -38,7 +38,7 @@ func (c *Config) Validate() error {
 		checkLocal("dockerfile", c.Dockerfile), checkLocal("function", c.Function), checkLocal("static", c.Static),
 		within("memory", c.Memory, 64*MiB, 1024*GiB),
 		within("build_memory", c.BuildMemory, 64*MiB, 1024*GiB),
-		within("disk", c.Disk, 16*MiB, 4096*GiB),
+		within("disk", c.Disk, 16*MiB, MaxDiskSize),
 		within("cpus", c.CPUs, 1, 32),
 		within("checkpoints.keep", c.Checkpoints.Keep, 1, 1000),
 		checkDuration("checkpoints.every", c.Checkpoints.Every),
@@ -149,7 +149,7 @@ func checkVolumes(volumes []Volume) error {
 		return fmt.Errorf("there are more than %d volumes: let some share one", MaxDisks)
 	}
 	for i, v := range volumes {
-		if err := cmp.Or(checkLabel(v.Name), within("size", v.Size, 16*MiB, 16384*GiB)); err != nil {
+		if err := cmp.Or(checkLabel(v.Name), within("size", v.Size, 16*MiB, MaxDiskSize)); err != nil {
 			return under("volumes", err)
 		}
 		top, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(v.Path), "/"), "/")

@@ -1,0 +1,168 @@
+package deploy
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"torpor/app"
+	"torpor/runtime/kernel"
+)
+
+const (
+	// baseAge is when a base is made again, for Debian's security updates.
+	baseAge    = 30 * day
+	baseLayout = "20060102T150405.tar"
+	caBundle   = "etc/ssl/certs/ca-certificates.crt"
+)
+
+// slim leaves out documentation, but not the directories that packages' scripts expect.
+var slim = []string{
+	"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+	"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
+	"--dpkgopt=path-exclude=/usr/share/info/*", "--dpkgopt=path-exclude=/usr/share/locale/*/LC_MESSAGES/*",
+}
+
+func basesDir() string { return filepath.Join(kernel.CacheDir(), "bases-1") }
+
+// Prefetch puts a template's Debian and busybox bases in the machine-wide cache, so that
+// deploying it needs no network.
+func Prefetch(ctx context.Context, config app.Config, progress io.Writer) error {
+	if err := config.Validate(); err != nil {
+		return err
+	}
+	var lists [][]string
+	if config.Image == "" && config.Dockerfile == "" {
+		lists = append(lists, config.Packages)
+	}
+	for _, s := range config.Services {
+		if len(s.Packages) > 0 {
+			lists = append(lists, s.Packages)
+		}
+	}
+	for _, packages := range lists {
+		if _, err := baseLayer(ctx, packages, newOutput(progress)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// baseLayer returns a tar file of Debian with these packages, or of busybox if there are none.
+// The files of one base are named by when they were made, and never change.
+func baseLayer(ctx context.Context, packages []string, out *output) (string, error) {
+	packages = slices.Compact(slices.Sorted(slices.Values(packages)))
+	dir := filepath.Join(basesDir(), digestOf(kernel.Suite, packages)[:24])
+	lock, err := lockDir(ctx, dir)
+	if err != nil {
+		return "", fmt.Errorf("lock the cache of bases (run as root, or set TORPOR_CACHE): %w", err)
+	}
+	defer lock.Close()
+
+	newest, failed := "", filepath.Join(dir, "failed")
+	if found, _ := filepath.Glob(filepath.Join(dir, "[0-9]*.tar")); len(found) > 0 {
+		newest = slices.Max(found)
+		made, _ := time.Parse(baseLayout, filepath.Base(newest))
+		attempt, err := os.Stat(failed)
+		if time.Since(made) < baseAge || err == nil && time.Since(attempt.ModTime()) < day {
+			return newest, markUsed(newest)
+		}
+	}
+	partial, fresh := filepath.Join(dir, "partial.tar"), filepath.Join(dir, time.Now().UTC().Format(baseLayout))
+	defer os.Remove(partial)
+	if err = makeBase(ctx, packages, partial, out); err == nil {
+		return fresh, commit(partial, fresh)
+	}
+	if newest == "" || ctx.Err() != nil {
+		return "", err
+	}
+	out.say("Note: the base could not be updated, so the old one is used: %v", err)
+	return newest, errors.Join(os.WriteFile(failed, []byte(err.Error()), 0o600), markUsed(newest))
+}
+
+// lockDir makes dir, and waits until no other deploy of any server holds it.
+func lockDir(ctx context.Context, dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.Open(dir)
+	for err == nil {
+		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			return file, nil
+		} else if errors.Is(err, unix.EWOULDBLOCK) {
+			time.Sleep(50 * time.Millisecond)
+			err = ctx.Err()
+		}
+	}
+	_ = file.Close()
+	return nil, err
+}
+
+func makeBase(ctx context.Context, packages []string, target string, out *output) error {
+	if len(packages) == 0 {
+		return makeBusybox(ctx, target)
+	}
+	out.say("Making a Debian %s base with %s; later deploys reuse it", kernel.Suite, strings.Join(packages, ", "))
+	_ = os.Remove(target)
+	return kernel.Bootstrap(ctx, kernel.System, append(packages, "ca-certificates", "netbase"), target, io.Discard, slim...)
+}
+
+func makeBusybox(ctx context.Context, target string) error {
+	init, err := kernel.FindInit()
+	if err != nil {
+		return err
+	}
+	assets, err := kernel.Load(init)
+	if err != nil {
+		return err
+	}
+	program, readErr := os.ReadFile(assets.Busybox)
+	applets, err := exec.CommandContext(ctx, assets.Busybox, "--list").Output()
+	if err := cmp.Or(readErr, err); err != nil {
+		return fmt.Errorf("read busybox: %w", err)
+	}
+	certificates, err := os.ReadFile("/" + caBundle)
+	if err != nil {
+		return fmt.Errorf("guests get this machine's CA certificates: apt-get install ca-certificates: %w", err)
+	}
+
+	var data bytes.Buffer
+	archive := tar.NewWriter(&data)
+	add := func(header tar.Header, content []byte) {
+		header.Size = int64(len(content))
+		err = cmp.Or(err, archive.WriteHeader(&header))
+		_, writeErr := archive.Write(content)
+		err = cmp.Or(err, writeErr)
+	}
+	for dir, mode := range map[string]int64{"root": 0o700, "home": 0o755, "tmp": 0o1777, "var/tmp": 0o1777, "var/log": 0o755} {
+		add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: mode}, nil)
+	}
+	links := map[string]string{"sbin": "bin", "usr/bin": "../bin", "usr/sbin": "../bin", "var/run": "../run"}
+	for applet := range strings.FieldsSeq(string(applets)) {
+		links["bin/"+applet] = "busybox"
+	}
+	delete(links, "bin/busybox")
+	for name, link := range links {
+		add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: link, Mode: 0o777}, nil)
+	}
+	add(tar.Header{Name: "bin/busybox", Mode: 0o755}, program)
+	add(tar.Header{Name: caBundle, Mode: 0o644}, certificates)
+	add(tar.Header{Name: "etc/passwd", Mode: 0o644}, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/false\n"))
+	add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\nnogroup:x:65534:\n"))
+	if err := cmp.Or(err, archive.Close()); err != nil {
+		return err
+	}
+	return os.WriteFile(target, data.Bytes(), 0o644)
+}
