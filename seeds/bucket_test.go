@@ -201,7 +201,7 @@ func TestS3_PrefetchBringsTheWorkingSetFirstInFewRequests(t *testing.T) {
 	id := mustPut(t, writer, Source{Name: "f", Size: src.Size, Base: mustPut(t, writer, src)}) // inherits Hot
 	r := open(t, s, id)
 	proxy.Reset()
-	proxy.Inject(func(*http.Request) s3test.Fault { // the rule runs before the request is forwarded
+	proxy.Inject(func(*http.Request) s3test.Fault {
 		hot := s.localManifest(id).hotAmong(s.missing(s.localManifest(id)))
 		if len(hot) == 0 {
 			return s3test.Stall

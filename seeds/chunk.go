@@ -4,9 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"sync"
-
-	"github.com/klauspost/compress/zstd"
 )
 
 const (
@@ -14,7 +11,6 @@ const (
 	maxChunkBlocks = 128
 	maxPackBlocks  = 2048    // before compression
 	packSize       = 4 << 20 // after it, roughly; also the longest ranged read
-	zstdEncoding   = 1       // the first byte of a stored chunk
 )
 
 type (
@@ -62,23 +58,6 @@ func runFrom(c *chunk, limit int64, wanted func(*chunk) bool) run {
 	return rest[:n]
 }
 
-// The constructors fail only for bad options.
-var (
-	compressor = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(maxChunkBlocks*blockSize), zstd.WithEncoderConcurrency(maxPackers))
-		return e
-	})
-	decompressor = sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
-		return d
-	})
-)
-
-func compress(dst, plain []byte) []byte {
-	return compressor().EncodeAll(plain, append(dst, zstdEncoding))
-}
-
 // decode turns a run's stored bytes into its plain ones, and checks each chunk's SHA256.
 func (r run) decode(v vault, stored []byte) ([]byte, error) {
 	const slack = 16 // lets the decoder copy in whole words
@@ -88,8 +67,8 @@ func (r run) decode(v vault, stored []byte) ([]byte, error) {
 	for _, c := range r {
 		start := len(plain)
 		data, err := box.open(stored[c.off-r[0].off:][:c.size])
-		if err == nil && len(data) > 0 && data[0] == zstdEncoding {
-			plain, err = decompressor().DecodeAll(data[1:], plain)
+		if err == nil {
+			plain, err = decompress(plain, data)
 		}
 		if err != nil || int64(len(plain)-start) != c.plain().Len || sha256.Sum256(plain[start:]) != c.sum {
 			return nil, fmt.Errorf("chunk %x in %s: %w", c.sum, name, ErrCorrupt)

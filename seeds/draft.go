@@ -65,7 +65,7 @@ func (d *draft) store(ctx context.Context, blocks ranges, share bool) error {
 	if len(blocks) == 0 {
 		return nil
 	}
-	c := &chunker{draft: d, share: share}
+	c := &chunker{draft: d, share: share, encoding: d.put.encodingFor(blocks.bytes())}
 	window := make([]byte, min(blocks.bytes(), 256<<10))
 	old := make([]byte, blockSize)
 	hot, cold := blocks.partition(d.hot)

@@ -2,6 +2,7 @@ package seeds
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"os"
 	"path/filepath"
 	"slices"
@@ -86,6 +87,23 @@ func FuzzManifest(f *testing.F) {
 			if r.stored().end() > maxStoredPack || r.plain().end() > maxPackBlocks*blockSize {
 				t.Fatalf("run %v is larger than a pack", r.stored())
 			}
+		}
+	})
+}
+
+func FuzzChunk(f *testing.F) {
+	block := fixtureContent()[:blockSize]
+	for _, e := range []encoding{zstdEncoding, s2Encoding} {
+		stored := e.compress(nil, block)
+		if got, err := decompress(make([]byte, 0, blockSize), stored); err != nil || !bytes.Equal(got, block) {
+			f.Fatalf("encoding %d does not round-trip: %v", e, err)
+		}
+		f.Add(stored)
+	}
+	f.Fuzz(func(t *testing.T, stored []byte) {
+		r := run{{sum: sha256.Sum256(block), pack: &pack{}, size: int64(len(stored)), blocks: 1}}
+		if got, err := r.decode(vault{}, stored); err == nil && !bytes.Equal(got, block) {
+			t.Fatal("other bytes were accepted")
 		}
 	})
 }

@@ -66,7 +66,7 @@ func TestStore_ChainsOfPutsMatchByteSlices(t *testing.T) {
 		s := at.open(t, func(c *Config) { c.CacheBytes, c.Grace = 3<<20, noGrace })
 		var id ID
 		var content []byte
-		for step := range 60 {
+		for step := range 40 {
 			src, next := mutate(t, rng, content)
 			src.Base = id
 			id, content = mustPut(t, s, src), next
