@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,8 +65,28 @@ func (c *Cgroups) open(name string) error {
 			return err
 		}
 		c.trees = append(c.trees, tree)
+		if err := tree.weigh(); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// weigh gives the VMMs together the CPU share of one thread per core, at the server's
+// priority. By default they would share that of a single thread, and nice would not reach them.
+func (h hierarchy) weigh() error {
+	if !slices.Contains(h.controllers, "cpu") {
+		return nil
+	}
+	priority, err := unix.Getpriority(unix.PRIO_PROCESS, 0) // 20 minus the nice value
+	if err != nil {
+		return err
+	}
+	threads := float64(runtime.NumCPU()) * math.Pow(1.25, float64(priority-20))
+	if h.v2 {
+		return h.write("cpu.weight", strconv.Itoa(min(int(100*threads), 10_000)))
+	}
+	return h.write("cpu.shares", strconv.Itoa(int(1024*threads))) // the kernel clamps this one
 }
 
 // Missing names the controllers that the server was not given, whose limits do not apply.
