@@ -99,10 +99,8 @@ func BenchmarkWakeAndSleep(b *testing.B) {
 			d = attach(b, fe, f)
 			v.do("Open", Call{Path: filepath.Join(d.Path(), fileName)})
 		})
-		for i := range int64(32) {
-			v.do("Store", Call{Off: i * 8 * mib, Len: 8 * BlockSize, Data: []byte("dirty memory")})
-		}
-		timed("sync-1MiB", func() { check(b, d.Sync(fileName)) })
+		v.do("Scatter", Call{Len: 1000})
+		timed("sync-1000-pages", func() { check(b, d.Sync(fileName)) })
 		timed("flush", func() { check(b, f.Flush()) })
 		v.do("Close", Call{})
 		timed("close", d.Close)

@@ -85,6 +85,14 @@ func (v *vmmService) Store(c Call, _ *[]byte) error {
 	return nil
 }
 
+// Scatter dirties Len pages, no two of them adjacent.
+func (v *vmmService) Scatter(c Call, _ *[]byte) error {
+	for i := range c.Len {
+		v.memory[i*5*BlockSize] = 1
+	}
+	return nil
+}
+
 func (v *vmmService) Read(c Call, out *[]byte) error {
 	buf := make([]byte, c.Len)
 	n, err := unix.Pread(v.fd, buf, c.Off)
@@ -105,6 +113,14 @@ func (v *vmmService) Truncate(c Call, _ *[]byte) error { return unix.Ftruncate(v
 
 func (v *vmmService) Fallocate(c Call, _ *[]byte) error {
 	return unix.Fallocate(v.fd, uint32(c.Flags), c.Off, c.Len)
+}
+
+// Prefetch starts Len reads, and does not wait for them.
+func (v *vmmService) Prefetch(c Call, _ *[]byte) (err error) {
+	for i := int64(0); i < c.Len && err == nil; i++ {
+		err = unix.Fadvise(v.fd, i*2*BlockSize, BlockSize, unix.FADV_WILLNEED)
+	}
+	return err
 }
 
 // Evict drops the file's clean pages, as memory pressure would.

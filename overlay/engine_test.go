@@ -58,6 +58,14 @@ func TestFlushAndSealDoTheLeastIO(t *testing.T) {
 	}
 }
 
+func TestTrimmingPastTheBaseRecordsNothing(t *testing.T) {
+	f := mustCreate(t, t.TempDir(), strings.NewReader("base"), 100<<30)
+	check(t, f.Zero(0, f.Size()))
+	if got := f.Changed(0); !slices.Equal(got, []Extent{{0, BlockSize}}) {
+		t.Errorf("changed %v", got)
+	}
+}
+
 func TestFailedSyncIsNeverForgotten(t *testing.T) {
 	f, d, _ := counted(t, mib)
 	put(t, f, []byte("x"), 0)

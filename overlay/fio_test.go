@@ -34,13 +34,13 @@ func fio(t *testing.T, path, job string) float64 {
 }
 
 // TestFio compares the front end with a raw file on the same filesystem. Each job gets a new
-// file, full of data: the overlay's is in a frozen layer. Direct I/O skips only the front
-// end's cache, so that row compares the layers' cache with the raw disk.
+// file, full of data: the overlay's is in a frozen layer, and reads find it cached. Direct I/O skips
+// only the front end's cache, so those rows compare the layers' cache with the raw disk.
 func TestFio(t *testing.T) {
 	fe, data := mount(t), noise(1, fioBytes)
 	fmt.Println("| job | mode | raw file, IOPS | overlay, IOPS | ratio |\n|---|---|---|---|---|")
 	for _, job := range [][2]string{
-		{"4 KiB random read", "--rw=randread --bs=4k"},
+		{"4 KiB random read", "--rw=randread --bs=4k --pre_read=1"},
 		{"4 KiB random write", "--rw=randwrite --bs=4k"},
 		{"4 KiB random write, each flushed", "--rw=randwrite --bs=4k --fdatasync=1"},
 		{"1 MiB sequential write", "--rw=write --bs=1m"},

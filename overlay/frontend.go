@@ -15,17 +15,21 @@ import (
 
 const (
 	maxRequest = 1 << 20
-	// maxBackground is shared by all guests, and reads that wait for a streaming base count.
-	maxBackground = 512
+	// maxBackground is the most that the kernel allows. All guests share it, so with less, one
+	// guest's prefetch from a slow base would stall the others.
+	maxBackground = 1<<16 - 1
+	// maxInflight bounds the buffers of writes instead. A waiting read holds none.
+	maxInflight = 64 << 20
 	// maxIdleNodes bounds the detached files whose page cache is remembered.
 	maxIdleNodes = 16384
 )
 
 // FrontEnd serves Files to VMMs through one FUSE mount.
 type FrontEnd struct {
-	path   string
-	helper *helper
-	reads  atomic.Int64
+	path    string
+	helper  *helper
+	reads   atomic.Int64
+	closing sync.Once
 
 	mu     sync.RWMutex // guards the rest, and the fields of Dir and node that say so
 	lastID uint64       // node IDs are never reused
@@ -54,8 +58,7 @@ func Mount(dir string) (*FrontEnd, error) {
 		return nil, fmt.Errorf("mount FUSE at %s (it needs root and /dev/fuse): %w", path, err)
 	}
 	if err := fe.serve(device); err != nil {
-		_ = unix.Unmount(path, unix.MNT_FORCE|unix.MNT_DETACH)
-		return nil, err
+		return nil, errors.Join(err, fe.Close())
 	}
 	return fe, nil
 }
@@ -63,10 +66,8 @@ func Mount(dir string) (*FrontEnd, error) {
 // mountDevice mounts by hand, as the library would let children inherit the device, which would
 // keep the mount alive after the server, and would open the mount from this process.
 func mountDevice(path string) (int, error) {
-	for errors.Is(unix.Statfs(path, new(unix.Statfs_t)), unix.ENOTCONN) {
-		if unix.Unmount(path, unix.MNT_DETACH) != nil {
-			break // the dead server's helper was quicker
-		}
+	if err := unix.Statfs(path, new(unix.Statfs_t)); errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED) {
+		_ = unix.Unmount(path, unix.MNT_DETACH) // the dead server's helper may be quicker
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return 0, err
@@ -89,6 +90,7 @@ func (fe *FrontEnd) serve(device int) error {
 	server, err := fuse.NewServer(&fileSystem{fuse.NewDefaultRawFileSystem(), fe}, fmt.Sprint("/dev/fd/", device), &fuse.MountOptions{
 		MaxWrite:                 maxRequest,
 		MaxBackground:            maxBackground,
+		MaxInflightRequestBytes:  maxInflight,
 		DisableXAttrs:            true,
 		DisableSplice:            true,
 		DisableReadDirPlus:       true,
@@ -106,13 +108,16 @@ func (fe *FrontEnd) serve(device int) error {
 
 // Close unmounts. Any process that still uses a file gets errors.
 func (fe *FrontEnd) Close() error {
-	// The helper unmounts as it exits, so there must be one.
-	err := fe.helper.call("Start", fe.path)
-	fe.helper.close()
-	if errors.Is(err, os.ErrClosed) {
-		return nil
+	var err error
+	fe.closing.Do(func() {
+		// Forcing ends the connection even if a jail still has a bind mount of it.
+		err = unix.Unmount(fe.path, unix.MNT_FORCE|unix.MNT_DETACH)
+		fe.helper.close()
+	})
+	if err != nil {
+		return fmt.Errorf("unmount %s: %w", fe.path, err)
 	}
-	return err
+	return nil
 }
 
 // Reads counts the reads that the kernel's cache could not answer.

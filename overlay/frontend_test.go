@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"torpor/internal/testenv"
 )
 
 func TestSyncMovesSharedMemoryIntoTheFileWithoutFlushing(t *testing.T) {
@@ -191,6 +193,25 @@ func TestLateWritebackNeverReachesTheFile(t *testing.T) {
 	}
 	same(t, "the file", content(t, f), make([]byte, mib))
 	same(t, "the next VMM's view", next.do("Load", Call{Len: mib}), make([]byte, mib))
+}
+
+func TestOneGuestsSlowBaseDoesNotStallAnother(t *testing.T) {
+	const reads = 1000
+	fe, proceed := mount(t), make(chan struct{})
+	_, waiting := runVMM(t, fe, mustCreate(t, t.TempDir(), readerFunc(func(p []byte, _ int64) (int, error) {
+		<-proceed
+		return copy(p, noise(1, len(p))), nil
+	}), 16*mib), 0)
+	waiting.do("Prefetch", Call{Len: reads})
+	testenv.Eventually(t, "all the reads wait for the base", func() bool { return fe.Reads() >= reads })
+
+	f := mustCreate(t, t.TempDir(), nil, mib)
+	d, v := runVMM(t, fe, f, 0)
+	v.do("Store", Call{Data: noise(2, mib)})
+	check(t, d.Sync(fileName))
+	same(t, "the other guest's file", content(t, f), noise(2, mib))
+	close(proceed)
+	same(t, "the slow read", waiting.do("Load", Call{Len: BlockSize}), noise(1, BlockSize))
 }
 
 func TestDirtyMemoryIsNotStrictlyThrottled(t *testing.T) {

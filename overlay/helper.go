@@ -30,8 +30,7 @@ func RunHelper() {
 		os.Exit(1)
 	}
 	server.ServeConn(os.Stdin)
-	// By descriptor, because the path may already hold the next server's mount. Forcing ends
-	// the connection even if a jail still has a bind mount of it.
+	// By descriptor, because the path may already hold the next server's mount.
 	_ = unix.Unmount(fmt.Sprint("/proc/self/fd/", service.root), unix.MNT_FORCE|unix.MNT_DETACH)
 	os.Exit(0)
 }

@@ -45,10 +45,14 @@ func (c chain) read(p []byte, off int64, below func([]byte, int64) error) error 
 	})
 }
 
-// baseEnd is where the base can hold nothing more.
+// baseEnd is where the base can hold nothing more. Zeroing past it need not be recorded, which
+// keeps the map small when a guest trims a disk far larger than its seed's.
 func (f *File) baseEnd() int64 {
 	if f.base == nil {
 		return 0
+	}
+	if sized, ok := f.base.(interface{ Size() int64 }); ok {
+		return min(f.baseSize, sized.Size())
 	}
 	return f.baseSize
 }
@@ -58,7 +62,7 @@ func (f *File) readBase(p []byte, off int64) error {
 	if want := min(int64(len(p)), f.baseEnd()-off); want > 0 {
 		var err error
 		// Only a bare EOF is the end: a wrapped one is a download that broke off.
-		if n, err = f.base.ReadAt(p[:want], off); err != nil && err != io.EOF { //nolint:errorlint // see above
+		if n, err = f.base.ReadAt(p[:want], off); err != nil && err != io.EOF {
 			return fmt.Errorf("read the overlay's base: %w", err)
 		}
 	}

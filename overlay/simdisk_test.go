@@ -23,7 +23,7 @@ func newSimDisk() *simDisk {
 }
 
 // journal is a state, its durable version, and the changes between them.
-type journal[S interface{ clone() S }] struct {
+type journal[S interface{ Clone() S }] struct {
 	now, durable S
 	pending      []func(S)
 }
@@ -33,28 +33,28 @@ func (j *journal[S]) apply(change func(S)) {
 	j.pending = append(j.pending, change)
 }
 
-func (j *journal[S]) commit() { j.durable, j.pending = j.now.clone(), nil }
+func (j *journal[S]) commit() { j.durable, j.pending = j.now.Clone(), nil }
 
 func (j *journal[S]) cut(survives func() bool) journal[S] {
-	s := j.durable.clone()
+	s := j.durable.Clone()
 	for _, change := range j.pending {
 		if survives() {
 			change(s)
 		}
 	}
-	return journal[S]{now: s, durable: s.clone()}
+	return journal[S]{now: s, durable: s.Clone()}
 }
 
 type simNames map[string]*simFile
 
-func (n simNames) clone() simNames { return maps.Clone(n) }
+func (n simNames) Clone() simNames { return maps.Clone(n) }
 
 type simData struct {
 	size    int64
 	sectors map[int64][]byte // never modified
 }
 
-func (d *simData) clone() *simData { return &simData{d.size, maps.Clone(d.sectors)} }
+func (d *simData) Clone() *simData { return &simData{d.size, maps.Clone(d.sectors)} }
 
 type simDir struct {
 	journal[simNames]
