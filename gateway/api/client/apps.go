@@ -87,6 +87,11 @@ func (c *Client) Checkpoints(ctx context.Context, name string) ([]app.Checkpoint
 	return call[[]app.Checkpoint](ctx, c, get(appPath(name)+"/checkpoints"))
 }
 
+// DeleteCheckpoint removes one, and returns those that are left.
+func (c *Client) DeleteCheckpoint(ctx context.Context, name, id string) ([]app.Checkpoint, error) {
+	return call[[]app.Checkpoint](ctx, c, remove(appPath(name)+"/checkpoints"+segment(id)))
+}
+
 // Restore rewinds the app's memory and disks to a checkpoint.
 func (c *Client) Restore(ctx context.Context, name, checkpoint string) (App, error) {
 	return call[App](ctx, c, withJSON(post(appPath(name)+"/restore"), Restore{checkpoint}))

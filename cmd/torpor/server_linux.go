@@ -1,0 +1,13 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"torpor/runtime"
+)
+
+func serverCommands() []*cobra.Command {
+	return []*cobra.Command{serveCommand(), setupCommand(), doctorCommand()}
+}
+
+func runHelper() { runtime.RunHelper() }

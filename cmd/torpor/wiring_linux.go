@@ -1,0 +1,271 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"torpor/app"
+	"torpor/deploy"
+	"torpor/gateway"
+	"torpor/gateway/api"
+	"torpor/gateway/api/client"
+	"torpor/gateway/telemetry"
+	"torpor/hibernate"
+	"torpor/internal/datadir"
+	"torpor/internal/unixsock"
+	"torpor/runtime"
+	"torpor/runtime/kernel"
+	"torpor/runtime/network"
+	"torpor/seeds"
+	"torpor/state"
+)
+
+// server is the parts of a node, each made by one step of run.
+type server struct {
+	serveFlags
+	log *slog.Logger
+
+	plain, secure net.Listener
+	dir           *datadir.Dir
+	seeds         *seeds.Store
+	catalog       *state.Catalog
+	host          *runtime.Host
+	manager       *hibernate.Manager
+	deployer      *deploy.Deployer
+	telemetry     *telemetry.Telemetry
+	api           *api.Server
+	// Guests may run, and call each other, before there is a gateway.
+	gateway atomic.Pointer[gateway.Gateway]
+
+	closers []func() error
+}
+
+// run starts the parts in order, serves until ctx ends, and stops them in reverse.
+func (s *server) run(ctx context.Context) (err error) {
+	defer func() {
+		for _, closer := range slices.Backward(s.closers) {
+			err = errors.Join(err, closer())
+		}
+	}()
+	if err := s.openListeners(); err != nil {
+		return err
+	}
+	steps := []func(context.Context) error{s.openData, s.openCatalog, s.startHost, s.startApps, s.startAPI, s.startGateway}
+	for _, step := range steps {
+		if err := step(ctx); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return s.serve(ctx)
+}
+
+func (s *server) onClose(closer func() error) { s.closers = append(s.closers, closer) }
+
+func (s *server) openData(ctx context.Context) (err error) {
+	if s.dir, err = datadir.Open(s.data, s.node, s.secretKey); err != nil {
+		return err
+	}
+	s.onClose(s.dir.Close)
+	s.seeds, err = seeds.Open(ctx, seeds.Config{
+		Location: cmp.Or(s.store, s.dir.Path("store")), CacheDir: s.dir.Path("cache"), CacheBytes: int64(s.cacheSize),
+		Key: s.dir.Key, Log: s.log,
+	})
+	if err == nil {
+		s.onClose(s.seeds.Close)
+	}
+	return err
+}
+
+func (s *server) openCatalog(ctx context.Context) (err error) {
+	url := s.redis
+	if url == "" {
+		child, err := state.StartRedis(ctx, s.dir.Path("redis"), s.log)
+		if err != nil {
+			return err
+		}
+		s.onClose(child.Close)
+		url = child.URL()
+	}
+	if s.catalog, err = state.Open(ctx, state.Config{URL: url, Mirror: state.StoreMirror{Store: s.seeds}, Log: s.log}); err != nil {
+		return err
+	}
+	s.onClose(func() error {
+		if err := s.catalog.Close(); err != nil {
+			s.log.Warn("the last events were not stored", "error", err)
+		}
+		return nil
+	})
+	return s.dir.Commit()
+}
+
+func (s *server) startHost(ctx context.Context) (err error) {
+	if err := kernel.Setup(ctx, os.Stderr); err != nil {
+		return err
+	}
+	s.host, err = runtime.NewHost(ctx, runtime.Config{Dir: s.dir.Path("run"), VMM: s.vmm, Log: s.log, Network: network.Config{
+		AppPorts: s.appPorts(),
+		IsApp: func(host string) bool {
+			g := s.gateway.Load()
+			return g != nil && g.IsApp(host)
+		},
+		Serve: func(conn net.Conn, port int) {
+			if g := s.gateway.Load(); g != nil {
+				g.ServeInternal(conn, port)
+			} else {
+				conn.Close()
+			}
+		},
+	}})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.host.Close)
+	if s.host.Identity().Accel != "kvm" {
+		s.log.Warn("guests are emulated, which is slow and no security boundary: `torpor doctor` says why KVM is not used")
+	}
+	return nil
+}
+
+func (s *server) startApps(ctx context.Context) (err error) {
+	volumes, err := filepath.Abs(cmp.Or(s.volumes, s.dir.Path("volumes")))
+	if err != nil {
+		return err
+	}
+	s.manager, err = hibernate.New(ctx, hibernate.Config{
+		Dir: s.dir.Path("apps"), VolumeDir: volumes, Node: s.dir.Node, Host: s.host, Store: s.seeds, Catalog: s.catalog,
+		Key: s.dir.Key, URL: s.url, MemoryBudget: s.memoryBudget, Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(func() error {
+		uploads, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+		defer cancel()
+		return s.manager.Close(uploads)
+	})
+	s.deployer, err = deploy.New(deploy.Config{
+		Dir: s.dir.Path("deploy"), Node: s.dir.Node, Manager: s.manager, Store: s.seeds, Catalog: s.catalog, Key: s.dir.Key, Log: s.log,
+	})
+	if err == nil {
+		s.onClose(func() error { s.deployer.Close(); return nil })
+	}
+	return err
+}
+
+func (s *server) startAPI(ctx context.Context) (err error) {
+	s.telemetry, err = telemetry.Setup(ctx, telemetry.Config{Endpoint: s.otlpEndpoint, Node: s.dir.Node, Apps: s.ownApps, Log: s.log})
+	if err != nil {
+		return err
+	}
+	s.onClose(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		defer cancel()
+		if err := s.telemetry.Shutdown(ctx); err != nil {
+			s.log.Warn("the last traces were not sent", "error", err)
+		}
+		return nil
+	})
+	vmm := s.host.Identity()
+	s.api = api.New(api.Config{
+		Info:    client.Info{Version: currentVersion(), Node: s.dir.Node, Domain: s.domain, VMM: vmm.VMM, Accel: vmm.Accel},
+		Catalog: s.catalog, Manager: s.manager, Deployer: s.deployer, Store: s.seeds, Key: s.dir.Key,
+		Metrics: s.telemetry.Handler(), Log: s.log,
+	})
+	return nil
+}
+
+func (s *server) ownApps() (apps []app.Status) {
+	for _, rec := range s.catalog.All() {
+		if rec.Node == s.dir.Node && rec.Removed.IsZero() {
+			apps = append(apps, s.manager.Status(rec))
+		}
+	}
+	return apps
+}
+
+func (s *server) startGateway(context.Context) error {
+	var accessLog *slog.Logger
+	if s.accessLog == "-" {
+		accessLog = slog.New(slog.NewJSONHandler(os.Stdout, nil))
+	} else if s.accessLog != "" {
+		file, err := os.OpenFile(s.accessLog, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+		if err != nil {
+			return fmt.Errorf("--access-log: %w", err)
+		}
+		s.onClose(file.Close)
+		accessLog = slog.New(slog.NewJSONHandler(file, nil))
+	}
+	g, err := gateway.New(gateway.Config{
+		Domain: s.domain, Catalog: s.catalog, Waker: s.manager, Admin: s.api.Remote(), Key: s.dir.Key, Store: s.seeds,
+		TLS: s.tls, TrustedProxies: s.trustedProxies, Limits: s.limits, Log: s.log, AccessLog: accessLog, Telemetry: s.telemetry,
+	})
+	s.gateway.Store(g)
+	return err
+}
+
+// serve returns once ctx has ended and the requests in flight have been answered.
+func (s *server) serve(ctx context.Context) error {
+	socket := s.dir.Path(client.SocketName)
+	listener, err := unixsock.Listen(socket)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(socket)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	local, front := &http.Server{Handler: s.api.Local(), ReadHeaderTimeout: time.Minute}, s.gateway.Load()
+	failed := make(chan error, 2)
+	var tasks sync.WaitGroup
+	tasks.Go(func() { failed <- local.Serve(listener) })
+	tasks.Go(func() { failed <- front.Serve(s.plain, s.secure) })
+	tasks.Go(func() { s.seeds.RunGC(ctx) })
+	s.announce()
+
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	s.log.Info("stopping: finishing requests, then hibernating every app")
+	s.notify(daemon.SdNotifyStopping)
+	cancel()
+	s.api.Interrupt()
+	grace, endGrace := context.WithTimeout(context.Background(), s.grace)
+	defer endGrace()
+	if errors.Join(front.Shutdown(grace), local.Shutdown(grace)) != nil {
+		s.log.Warn("requests were cut off: --shutdown-grace gives them longer")
+		local.Close()
+	}
+	tasks.Wait()
+	return err
+}
+
+func (s *server) announce() {
+	vmm := s.host.Identity()
+	log := s.log.With("listen", s.plain.Addr().String())
+	if s.secure != nil {
+		log = log.With("tls_listen", s.secure.Addr().String())
+	}
+	log.Info("serving", "apps", s.url("APP"), "vmm", vmm.VMM, "accel", vmm.Accel, "node", s.dir.Node, "data", s.dir.Path(""))
+	s.notify(daemon.SdNotifyReady)
+}
+
+func (s *server) notify(state string) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		s.log.Warn("systemd could not be told", "state", state, "error", err)
+	}
+}
