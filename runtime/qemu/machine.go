@@ -54,7 +54,6 @@ func (d *Driver) arguments(box vmm.Sandbox, shape vmm.Shape) []string {
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-machine", machine, "-accel", accel, "-cpu", cpu, "-smp", fmt.Sprint(shape.CPUs), "-bios", firmwarePath,
 		"-global", "apic-common.vapic=off",
-		"-global", "virtio-mmio.force-legacy=off",
 		"-global", "migration.announce-rounds=0",
 		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", monitorFD), "-mon", "monitor,mode=control",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",

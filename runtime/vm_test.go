@@ -1,0 +1,218 @@
+package runtime_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/testenv"
+	"torpor/internal/vmtest"
+	"torpor/overlay"
+	"torpor/runtime"
+	"torpor/runtime/guest"
+	"torpor/runtime/vmm"
+)
+
+func contents(t testing.TB, file *overlay.File) []byte {
+	t.Helper()
+	data := make([]byte, file.Size())
+	must(file.ReadAt(data, 0))(t)
+	return data
+}
+
+// One boot serves all of these: each restores a copy of its snapshot.
+func TestSnapshot(t *testing.T) {
+	host, seed := vmtest.Host(t), newSpec(t, 128*mib)
+	const digest = "md5sum /dev/shm/noise /noise"
+	first := boot(t, host, seed)
+	want := run(t, first, "head -c 2000000 /dev/urandom >/dev/shm/noise; head -c 500000 /dev/urandom >/noise; "+digest)
+	_, err := first.Save(patient(t))
+	wantError(t, err, "only a paused VM")
+	snap := save(t, first)
+	first.Kill()
+
+	t.Run("memory and disk survive sleep after sleep", func(t *testing.T) {
+		spec, snap := copyOf(t, seed), snap
+		for i := range 4 {
+			vm := restore(t, host, spec, snap)
+			wantOutput(t, vm, "echo >>/dev/shm/count; wc -l </dev/shm/count", fmt.Sprint(i+1))
+			snap = save(t, vm)
+			vm.Kill()
+		}
+		// A copy has nothing in the host's page cache, and the guest is made to drop its own.
+		wantOutput(t, restore(t, host, copyOf(t, spec), snap), "sync; echo 1 >/proc/sys/vm/drop_caches; "+digest, want)
+	})
+
+	t.Run("a saved guest goes on, and its snapshot stays behind", func(t *testing.T) {
+		spec := copyOf(t, seed)
+		vm := restore(t, host, spec, snap)
+		run(t, vm, "echo before >/dev/shm/mark")
+		check(t, vm.Writeback())
+		save(t, vm)
+		again, twin := save(t, vm), copyOf(t, spec)
+		vm.Reclaim()
+		for range 20 {
+			check(t, vm.Resume(patient(t)))
+			save(t, vm)
+		}
+		check(t, vm.Resume(patient(t)))
+		wantOutput(t, vm, "echo after >>/dev/shm/mark; cat /dev/shm/mark", "before\nafter")
+		wantOutput(t, restore(t, host, twin, again), "cat /dev/shm/mark", "before")
+	})
+
+	t.Run("more restores at once than the pool holds are all separate", func(t *testing.T) {
+		specs := make([]runtime.Spec, 10)
+		for i := range specs {
+			specs[i] = copyOf(t, seed)
+		}
+		vms, ctx := make([]*runtime.VM, len(specs)), patient(t)
+		var wakes errgroup.Group
+		for i, spec := range specs {
+			wakes.Go(func() (err error) {
+				if vms[i], err = wake(ctx, host, spec, snap); err == nil {
+					t.Cleanup(vms[i].Kill)
+				}
+				return err
+			})
+		}
+		check(t, wakes.Wait())
+		for i, vm := range vms {
+			wantOutput(t, vm, fmt.Sprintf("echo %d >>/dev/shm/who; cat /dev/shm/who", i), fmt.Sprint(i))
+		}
+	})
+
+	t.Run("files are unchanged until the guest is resumed", func(t *testing.T) {
+		spec := copyOf(t, seed)
+		vm := must(host.Restore(patient(t), spec, snap))(t)
+		save(t, vm)
+		vm.Kill()
+		if !bytes.Equal(contents(t, spec.Memory), contents(t, seed.Memory)) || !bytes.Equal(contents(t, spec.Disks[0]), contents(t, seed.Disks[0])) {
+			t.Error("a restore changed the files")
+		}
+	})
+
+	t.Run("a wake records the memory that it used", func(t *testing.T) {
+		spec := copyOf(t, seed)
+		vm := restore(t, host, spec, snap)
+		var next *runtime.Snapshot
+		testenv.Eventually(t, "the working set is recorded", func() bool {
+			check(t, vm.Resume(patient(t)))
+			vm.Served()
+			run(t, vm, "true")
+			next = save(t, vm)
+			return len(next.Hot) > 0
+		})
+		vm.Kill()
+		wantOutput(t, restore(t, host, copyOf(t, spec), next), digest, want)
+	})
+
+	t.Run("a mismatch is named before the restore", func(t *testing.T) {
+		for words, change := range map[string]func(*runtime.Snapshot){
+			"format 2":       func(s *runtime.Snapshot) { s.Format = 2 },
+			"made by other":  func(s *runtime.Snapshot) { s.Identity.VMM = "other" },
+			"(otherwise)":    func(s *runtime.Snapshot) { s.Identity.Accel = "otherwise" },
+			"version 0.1":    func(s *runtime.Snapshot) { s.Identity.Version = "0.1" },
+			"other features": func(s *runtime.Snapshot) { s.Identity.CPU = "0" },
+			"clock runs at":  func(s *runtime.Snapshot) { s.ClockKHz += 100_000 },
+			"protocol 99":    func(s *runtime.Snapshot) { s.Protocol = 99 },
+			"no device":      func(s *runtime.Snapshot) { s.State = nil },
+			"has 3 CPUs":     func(s *runtime.Snapshot) { s.CPUs = 3 },
+		} {
+			changed := *snap
+			change(&changed)
+			_, err := host.Restore(patient(t), seed, &changed)
+			wantError(t, err, words)
+		}
+		older := *snap
+		older.Kernel = "5.10.0"
+		check(t, host.Check(&older))
+	})
+
+	t.Run("damaged device state is an error", func(t *testing.T) {
+		damaged := *snap
+		damaged.State = snap.State[:len(snap.State)/2]
+		_, err := host.Restore(patient(t), copyOf(t, seed), &damaged)
+		wantError(t, err, "restore the VM: ")
+		t.Log(err)
+	})
+
+	t.Run("a caller that has given up does not cost the guest its life", func(t *testing.T) {
+		vm := restore(t, host, copyOf(t, seed), snap)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		if err := vm.Pause(ctx); !errors.Is(err, context.Canceled) {
+			t.Errorf("Pause gave %v", err)
+		}
+		wantOutput(t, vm, "echo alive", "alive")
+	})
+
+	t.Run("a panic ends the VM, and is shown", func(t *testing.T) {
+		var console vmm.Tail
+		spec := copyOf(t, seed)
+		spec.Console = &console
+		vm := restore(t, host, spec, snap)
+		check(t, vm.Err())
+		go func() { _, _ = vm.Guest().Run(t.Context(), shell("echo c >/proc/sysrq-trigger"), guest.Stdio{}) }()
+		select {
+		case <-vm.Done():
+		case <-patient(t).Done():
+			t.Fatal("the VM is still there")
+		}
+		wantError(t, vm.Err(), "Kernel Offset")
+		if !strings.Contains(console.String(), "Kernel Offset") {
+			t.Errorf("the console has %q", &console)
+		}
+	})
+
+	t.Run("the VMM is confined", func(t *testing.T) {
+		checkConfined(t, restore(t, host, copyOf(t, seed), snap), restore(t, host, copyOf(t, seed), snap))
+	})
+}
+
+func TestTheLargestShapeKeepsItsDisksInOrderThroughASleep(t *testing.T) {
+	host, spec := vmtest.Host(t), newSpec(t, 4096*mib)
+	spec.CPUs = 2
+	want := ""
+	for i := 1; i < runtime.MaxDisks; i++ {
+		disk := newFile(t, mib)
+		must(disk.WriteAt(fmt.Appendf(nil, "%02d", i), 0))(t)
+		spec.Disks, want = append(spec.Disks, disk), want+fmt.Sprintf("%02d", i)
+	}
+	vm := boot(t, host, spec)
+	snap := save(t, vm)
+	vm.Kill()
+	vm = restore(t, host, spec, snap)
+	wantOutput(t, vm, "nproc", "2")
+	run(t, vm, "mkdir /d; mount -t devtmpfs d /d")
+	wantOutput(t, vm, "for disk in /d/vd[b-p]; do head -c2 $disk; done", want)
+
+	run(t, vm, "printf XY | dd of=/d/vdb conv=fsync")
+	if got := contents(t, spec.Disks[1])[:2]; string(got) != "XY" {
+		t.Errorf("after the guest's flush, its disk holds %q", got)
+	}
+	if host.Identity().VMM == "qemu" { // Firecracker has no discard
+		run(t, vm, "blkdiscard /d/vdc")
+		if got := contents(t, spec.Disks[2])[:2]; string(got) != "\x00\x00" {
+			t.Errorf("after the guest's discard, its disk holds %q", got)
+		}
+	}
+
+	spec.Disks = append(spec.Disks, spec.Disks[1])
+	_, err := host.Boot(patient(t), spec)
+	wantError(t, err, "16 disks, not 17")
+}
+
+func TestABootWithTooLittleMemorySaysWhy(t *testing.T) {
+	host := vmtest.Host(t)
+	_, err := host.Boot(patient(t), newSpec(t, 16*mib))
+	wantError(t, err, "boot the VM: ")
+	if errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("it only timed out: %v", err)
+	}
+	t.Log(err)
+}
