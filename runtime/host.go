@@ -69,7 +69,7 @@ func NewHost(ctx context.Context, cfg Config) (*Host, error) {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
 	load := sync.OnceValues(func() (kernel.Assets, error) { return loadAssets(ctx, cfg.Init) })
-	driver, err := choose(ctx, cfg.VMM, load)
+	driver, err := choose(ctx, cfg.VMM, load, cfg.Log)
 	if err != nil {
 		return nil, err
 	}

@@ -52,22 +52,26 @@ func (j Jail) Start(cmd *exec.Cmd) (*Child, error) {
 	})
 }
 
+// StartJailer is Start for a program that itself makes Root its root and gives up its
+// privileges. It has room there for a copy of the VMM. The returned directory is Root as it
+// sees it.
+func (j Jail) StartJailer(cmd *exec.Cmd) (child *Child, root *os.File, err error) {
+	child, err = start(cmd, func() (err error) {
+		if err = j.stage(0, "128m"); err == nil {
+			root, err = os.Open(j.Root)
+		}
+		return err
+	})
+	if err != nil {
+		root.Close()
+		return nil, nil, fmt.Errorf("start the jailer: %w", err)
+	}
+	return child, root, nil
+}
+
 // enter moves the calling thread into the jail, for good.
 func (j Jail) enter() error {
-	if err := unix.Unshare(unix.CLONE_FS | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS); err != nil {
-		return os.NewSyscallError("unshare", err)
-	}
-	unix.Umask(0o022) // the thread's own by now
-	if err := unix.Setns(int(j.NetNS.Fd()), unix.CLONE_NEWNET); err != nil {
-		return os.NewSyscallError("setns", err)
-	}
-	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return err
-	}
-	if err := mount("jail", j.Root, "tmpfs", unix.MS_NOSUID|unix.MS_NOEXEC, "mode=755,size=64k"); err != nil {
-		return err
-	}
-	if err := j.furnish(); err != nil {
+	if err := j.stage(unix.MS_NOEXEC, "64k"); err != nil {
 		return err
 	}
 	if err := os.Chdir(j.Root); err != nil {
@@ -83,6 +87,24 @@ func (j Jail) enter() error {
 		return err
 	}
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}
+
+// stage moves the calling thread into the jail's namespaces, and fills Root there.
+func (j Jail) stage(flags uintptr, size string) error {
+	if err := unix.Unshare(unix.CLONE_FS | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	unix.Umask(0o022) // the thread's own by now
+	if err := unix.Setns(int(j.NetNS.Fd()), unix.CLONE_NEWNET); err != nil {
+		return os.NewSyscallError("setns", err)
+	}
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := mount("jail", j.Root, "tmpfs", unix.MS_NOSUID|flags, "mode=755,size="+size); err != nil {
+		return err
+	}
+	return j.furnish()
 }
 
 func (j Jail) furnish() error {

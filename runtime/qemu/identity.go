@@ -2,14 +2,12 @@ package qemu
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"os/exec"
 	"regexp"
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"torpor/runtime/vmm"
@@ -29,27 +27,12 @@ func (d *Driver) identify(ctx context.Context) (vmm.Identity, error) {
 		return vmm.Identity{}, fmt.Errorf("%s does not give its version: %s", d.binary, install)
 	}
 	id := vmm.Identity{VMM: "qemu", Accel: "emulated", Version: fmt.Sprintf("%s/%d", version[1], machineRevision)}
-	cpu := emulatedCPU
+	id.CPU = vmm.CPUDigest(emulatedCPU)
 	if d.kvm {
 		id.Accel = "kvm"
-		if cpu, err = hostCPU(); err != nil {
-			return vmm.Identity{}, err
-		}
+		id.CPU, err = vmm.HostCPU()
 	}
-	id.CPU = fmt.Sprintf("%.8x", sha256.Sum256([]byte(cpu)))
-	return id, nil
-}
-
-func hostCPU() (string, error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return "", err
-	}
-	cpus, err := proc.CPUInfo()
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprint(cpus[0].VendorID, cpus[0].CPUFamily, cpus[0].Model, cpus[0].Flags), nil
+	return id, err
 }
 
 // ClockKHz is the rate of the host's time-stamp counter, by which an emulated guest keeps time.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"torpor/overlay"
@@ -27,30 +26,20 @@ type process struct {
 	monitor  *monitor
 	incoming *net.UnixConn // takes the state to load
 	disks    int
-	console  console
+	console  vmm.Console
 	stderr   vmm.Tail
 
 	loaded bool
 	state  []byte // of the guest as it stands; QEMU will not save it twice
 }
 
-// console passes the guest's output to a writer that is known only later.
-type console struct{ to atomic.Pointer[io.Writer] }
-
-func (c *console) Write(p []byte) (int, error) {
-	if w := c.to.Load(); w != nil && *w != nil {
-		_, _ = (*w).Write(p) // a failing log must not stop the guest
-	}
-	return len(p), nil
-}
-
 func (p *process) Boot(ctx context.Context, m vmm.Machine, _ vmm.Kernel) error {
-	p.console.to.Store(&m.Console)
+	p.console.SendTo(m.Console)
 	return p.converse(ctx, func() error { return p.monitor.run(attach(m.Memory.Size(), p.disks)...) })
 }
 
 func (p *process) Load(ctx context.Context, m vmm.Machine, state []byte, hot []overlay.Extent) error {
-	p.console.to.Store(&m.Console)
+	p.console.SendTo(m.Console)
 	p.loaded, p.state = true, state
 	go func() {
 		defer p.incoming.Close()
@@ -67,7 +56,7 @@ func (p *process) Load(ctx context.Context, m vmm.Machine, state []byte, hot []o
 		return err
 	})
 	if err == nil && len(hot) > 0 {
-		go p.prefetch(hot)
+		go p.guestMemory().Prefetch(hot)
 	}
 	return err
 }

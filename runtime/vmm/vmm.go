@@ -55,6 +55,8 @@ const (
 type Machine struct {
 	Memory    *overlay.File
 	HugePages bool
+	// Streaming says that reads of Memory may have to wait for a remote store.
+	Streaming bool
 	// Console takes the guest's serial output.
 	Console io.Writer
 }
