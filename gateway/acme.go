@@ -78,7 +78,6 @@ func (a *acme) newConfig(onDemand *certmagic.OnDemandConfig, template certmagic.
 	context.AfterFunc(a.g.stopping, cache.Stop)
 	config = certmagic.New(cache, certmagic.Config{
 		Storage: newCertStore(a.g.cfg.Store), OnDemand: onDemand, OnEvent: a.onEvent, Logger: quiet,
-		ShouldEmitFunc: func(event string) bool { return event == "cert_obtained" || event == "cert_failed" },
 	})
 	template.CA, template.Email, template.Agreed = a.g.cfg.TLS.CA, a.g.cfg.TLS.Email, true
 	template.TrustedRoots, template.Logger = a.roots, quiet
@@ -108,15 +107,22 @@ func (a *acme) certificate(name string, hello *tls.ClientHelloInfo) (*tls.Certif
 	if !a.exists(name) {
 		return nil, fmt.Errorf("no app answers at %q", name)
 	}
-	// An order goes on when the visitor that caused it gives up.
-	return a.byName.GetCertificateWithContext(a.g.stopping, hello)
+	// An order goes on when the visitor that caused it leaves. It ends at its first failure, where
+	// certmagic would hold the handshake through minutes of retries.
+	ctx, giveUp := context.WithCancel(context.Background())
+	return a.byName.GetCertificateWithContext(context.WithValue(ctx, giveUpKey{}, giveUp), hello)
 }
+
+type giveUpKey struct{}
 
 func (a *acme) answerChallenge(w http.ResponseWriter, r *http.Request) bool {
 	return certmagic.LooksLikeHTTPChallenge(r) && a.exists(hostName(r.Host)) && a.issuer.HandleHTTPChallenge(w, r)
 }
 
-func (a *acme) onEvent(_ context.Context, event string, data map[string]any) error {
+func (a *acme) onEvent(ctx context.Context, event string, data map[string]any) error {
+	if event != "cert_obtained" && event != "cert_failed" {
+		return nil
+	}
 	name, _ := data["identifier"].(string)
 	message := "got a certificate for " + name
 	if event == "cert_failed" {
@@ -126,6 +132,9 @@ func (a *acme) onEvent(_ context.Context, event string, data map[string]any) err
 		makeRoom(a.failed)
 		a.failed[name] = time.Now()
 		a.mu.Unlock()
+		if giveUp, ok := ctx.Value(giveUpKey{}).(context.CancelFunc); ok {
+			giveUp()
+		}
 	} else {
 		a.g.cfg.Log.Info(message)
 	}

@@ -45,6 +45,9 @@ func (v *visit) relay(resp *http.Response, wire *wire) {
 }
 
 func (v *visit) relayHeader(resp *http.Response) {
+	if resp.StatusCode == http.StatusNotModified || resp.StatusCode == http.StatusNoContent {
+		delete(resp.Header, "Content-Length") // HTTP/2 clients would wait for that body
+	}
 	v.takeHeaders(resp.Header)
 	delete(resp.Trailer, wakeHeader)
 	for name := range resp.Trailer {

@@ -10,6 +10,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"torpor/app"
+	"torpor/gateway/dashboard"
 )
 
 // adminLabel is the one name under the domain that no app can take.
@@ -109,5 +110,6 @@ func (g *Gateway) mountOwnRoutes(e *echo.Echo) {
 	})
 	if g.cfg.Admin != nil {
 		e.Any("/*", echo.WrapHandler(g.cfg.Admin))
+		dashboard.Mount(e)
 	}
 }
