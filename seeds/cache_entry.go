@@ -102,7 +102,7 @@ func (e *entry) insert(seg *segment) {
 func (e *entry) rename(seg *segment, path string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if os.Rename(seg.path, path) == nil {
+	if slices.Contains(e.segments, seg) && os.Rename(seg.path, path) == nil {
 		seg.path = path
 	}
 }

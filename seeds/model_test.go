@@ -2,6 +2,7 @@ package seeds
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -82,7 +83,7 @@ func TestStore_ChainsOfPutsMatchByteSlices(t *testing.T) {
 				got := bytes.Repeat([]byte{0xAA}, int(e.Len))
 				n, err := r.ReadAt(got, e.Off)
 				want := content[min(e.Off, r.Size()):min(e.end(), r.Size())]
-				if !slices.Equal(got[:n], want) || (n < len(got)) != (err == io.EOF) {
+				if !slices.Equal(got[:n], want) || (n < len(got)) != errors.Is(err, io.EOF) {
 					t.Fatalf("step %d: read %v gave %d bytes and %v, and not the content", step, e, n, err)
 				}
 			}
