@@ -106,6 +106,9 @@ func (h *Host) furnish(ctx context.Context, c *cell, shape vmm.Shape, boot *vmm.
 		return cleanup, err
 	}
 	cleanup = append(cleanup, c.cgroup.Remove)
+	if err := c.cgroup.LimitMemory(shape.Memory + shape.Memory/64 + memoryOverhead); err != nil { // page tables grow with memory
+		return cleanup, err
+	}
 
 	if c.files, err = h.frontEnd.NewDir(uid); err != nil {
 		return cleanup, err
@@ -121,10 +124,6 @@ func (h *Host) furnish(ctx context.Context, c *cell, shape vmm.Shape, boot *vmm.
 
 // admit gives the cell to an app.
 func (c *cell) admit(spec Spec) error {
-	memory := spec.Memory.Size()
-	if err := c.cgroup.LimitMemory(memory + memory/64 + memoryOverhead); err != nil { // page tables grow with memory
-		return err
-	}
 	for name, file := range spec.files() {
 		if err := c.files.Attach(name, file); err != nil {
 			return err

@@ -4,16 +4,15 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 
 	"torpor/runtime/vmm"
 )
 
 // pooledShapes is how many of the most recently wanted shapes have empty VMMs.
-const pooledShapes = 4
+const pooledShapes = 6
 
 // usualShape is that of an app with the default settings.
-var usualShape = vmm.Shape{CPUs: 1, Disks: 1}
+var usualShape = vmm.Shape{CPUs: 1, Disks: 1, Memory: 256 << 20}
 
 // pool keeps empty VMMs ready for restores.
 type pool struct {
@@ -94,7 +93,6 @@ func (p *pool) run() {
 			if s == nil {
 				break
 			}
-			began := time.Now()
 			c, err := p.host.newCell(life, s.shape, nil)
 			if err != nil {
 				if life.Err() == nil {
@@ -102,7 +100,6 @@ func (p *pool) run() {
 				}
 				break
 			}
-			p.host.log.Debug("started a spare VMM", "cpus", s.shape.CPUs, "disks", s.shape.Disks, "took", time.Since(began))
 			p.mu.Lock()
 			s.cells = append(s.cells, c) // only this goroutine removes shelves
 			p.mu.Unlock()

@@ -38,7 +38,9 @@ func (s Spec) validate() error {
 	return nil
 }
 
-func (s Spec) shape() vmm.Shape { return vmm.Shape{CPUs: s.CPUs, Disks: len(s.Disks)} }
+func (s Spec) shape() vmm.Shape {
+	return vmm.Shape{CPUs: s.CPUs, Disks: len(s.Disks), Memory: s.Memory.Size()}
+}
 
 // files yields the VM's files under the names that its VMM knows.
 func (s Spec) files() iter.Seq2[string, *overlay.File] {

@@ -17,7 +17,7 @@ const FilesDir = "/vm"
 
 // Jail is all that a process sees of the machine.
 type Jail struct {
-	Root  string // an empty directory, which stays empty for every other process
+	Root  string // a directory to make, which stays empty for every other process
 	UID   int    // also the group
 	NetNS *os.File
 	// ReadOnly maps paths in the jail to the host's files and directories.
@@ -42,6 +42,9 @@ func Libraries(prefix string) map[string]string {
 // Start is the package's Start, with cmd in the jail and unable to gain privileges.
 // cmd.Path is a path in the jail.
 func (j Jail) Start(cmd *exec.Cmd) (*Child, error) {
+	if err := os.Mkdir(j.Root, 0o700); err != nil {
+		return nil, err
+	}
 	cmd.Dir = "/"
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(j.UID), Gid: uint32(j.UID)}}
 	return start(cmd, func() error {

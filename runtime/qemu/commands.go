@@ -7,12 +7,11 @@ import (
 	"torpor/runtime/vmm"
 )
 
-// command is a QMP request. QEMU reads these a byte at a time, with a turn of its event loop
-// for each, so they are as short as they can be. None holds a user's text.
+// command is a QMP request. None holds a user's text.
 type command string
 
 const (
-	// With "oob", QEMU reads the next commands while it runs the first.
+	// With "oob", QEMU reads up to eight commands ahead of the one that it runs.
 	negotiate command = `{"execute":"qmp_capabilities","arguments":{"enable":["oob"]}}`
 	stop      command = `{"execute":"stop"}`
 	cont      command = `{"execute":"cont"}`
@@ -27,21 +26,22 @@ const (
 	memoryPath = jail.FilesDir + "/" + vmm.MemoryName
 )
 
-var migrateIncoming = commandf(`{"execute":"migrate-incoming","arguments":{"uri":"fd:%d"}}`, incomingFD)
-
 func commandf[T int | int64](format string, n T) command { return command(fmt.Sprintf(format, n)) }
 
-// attach gives the machine its memory and disks, and builds it.
-func attach(memory int64, disks int) []command {
+// startup gives the machine its memory and disks, builds it, and boots it or loads its state.
+func startup(shape vmm.Shape, boot bool) []command {
 	commands := []command{
-		commandf(`{"execute":"object-add","arguments":{"qom-type":"memory-backend-file","id":"m","share":true,"mem-path":"`+memoryPath+`","size":%d}}`, memory),
+		commandf(`{"execute":"object-add","arguments":{"qom-type":"memory-backend-file","id":"m","share":true,"mem-path":"`+memoryPath+`","size":%d}}`, shape.Memory),
 		`{"execute":"qom-set","arguments":{"path":"/machine","property":"memory-backend","value":"m"}}`,
-		commandf(`{"execute":"qom-set","arguments":{"path":"/machine","property":"memory","value":{"size":%d}}}`, memory),
 	}
-	for i := range disks {
+	for i := range shape.Disks {
 		commands = append(commands, command(fmt.Sprintf(
 			`{"execute":"blockdev-add","arguments":{"driver":"file","node-name":%q,"filename":"%s/%s%d","discard":"unmap","locking":"off","drop-cache":false}}`,
 			diskNode(i), jail.FilesDir, vmm.DiskPrefix, i)))
 	}
-	return append(commands, build, ignoreShared)
+	commands = append(commands, build, ignoreShared)
+	if boot {
+		return commands
+	}
+	return append(commands, commandf(`{"execute":"migrate-incoming","arguments":{"uri":"fd:%d"}}`, incomingFD))
 }

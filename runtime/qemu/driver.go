@@ -72,16 +72,23 @@ func (d *Driver) Start(ctx context.Context, box vmm.Sandbox, shape vmm.Shape) (v
 	}
 	defer theirIncoming.Close()
 
-	p := &process{monitor: newMonitor(monitor), incoming: incoming, disks: shape.Disks}
+	p := &process{monitor: newMonitor(monitor), incoming: incoming}
+	j := d.jail(box)
 	cmd := exec.Command(d.binary, d.arguments(box, shape)...)
-	cmd.Env = d.environment()
+	cmd.Env = append(d.environment(), "LD_BIND_NOW=1") // symbols are looked up in the pool, not at the wake
 	cmd.Stdout, cmd.Stderr = &p.console, &p.stderr
 	cmd.ExtraFiles = []*os.File{theirMonitor, theirIncoming} // monitorFD, incomingFD
-	if p.Child, err = d.jail(box).Start(cmd); err != nil {
-		return nil, errors.Join(err, monitor.Close(), incoming.Close())
+	if p.gate, err = newGate(j.ReadOnly[gatePath], box.UID); err == nil {
+		p.Child, err = j.Start(cmd)
 	}
-	theirMonitor.Close() // so that QEMU's death ends the wait below
-	if err := p.converse(ctx, p.monitor.greet); err != nil {
+	theirMonitor.Close() // so that QEMU's death ends the waits below
+	if err == nil {
+		err = p.converse(ctx, p.monitor.greet)
+	}
+	if err == nil {
+		err = p.converse(ctx, func() error { return p.queue(startup(shape, box.Kernel != nil)) })
+	}
+	if err != nil {
 		p.Kill()
 		return nil, err
 	}
@@ -93,11 +100,12 @@ func (d *Driver) Start(ctx context.Context, box vmm.Sandbox, shape vmm.Shape) (v
 
 func (d *Driver) jail(box vmm.Sandbox) jail.Jail {
 	j := jail.Jail{
-		Root: box.Dir, UID: box.UID, NetNS: box.NetNS, Files: box.Files,
+		Root: filepath.Join(box.Dir, "root"), UID: box.UID, NetNS: box.NetNS, Files: box.Files,
 		ReadOnly: jail.Libraries(d.prefix),
 		Devices:  []string{"/dev/net/tun", "/dev/urandom"},
 	}
 	j.ReadOnly[d.binary], j.ReadOnly[firmwarePath] = d.binary, d.firmware
+	j.ReadOnly[gatePath] = filepath.Join(box.Dir, "gate")
 	if box.Kernel != nil {
 		j.ReadOnly[kernelPath], j.ReadOnly[initrdPath] = box.Kernel.Image, box.Kernel.Initrd
 	}

@@ -52,8 +52,11 @@ func (d *Driver) arguments(box vmm.Sandbox, shape vmm.Shape) []string {
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-preconfig",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-		"-machine", machine, "-accel", accel, "-cpu", cpu, "-smp", fmt.Sprint(shape.CPUs), "-bios", firmwarePath,
+		"-machine", machine, "-accel", accel, "-cpu", cpu, "-smp", fmt.Sprint(shape.CPUs),
+		"-m", fmt.Sprint(shape.Memory >> 20), "-bios", firmwarePath,
 		"-global", "apic-common.vapic=off",
+		// Opening a disk now, and not the first time at the wake, brings in the code that does it.
+		"-blockdev", "driver=file,node-name=rehearsal,read-only=on,locking=off,filename=" + firmwarePath,
 		"-global", "migration.announce-rounds=0",
 		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", monitorFD), "-mon", "monitor,mode=control",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",

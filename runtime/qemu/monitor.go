@@ -17,9 +17,10 @@ var errHungUp = errors.New("QEMU closed its monitor")
 
 // monitor speaks QMP. Nothing reads it between calls: QEMU's few events wait in the socket.
 type monitor struct {
-	conn      *net.UnixConn
-	lines     *bufio.Scanner // bounds a message, should the guest have taken QEMU over
-	migration string         // the last status reported
+	conn       *net.UnixConn
+	lines      *bufio.Scanner // bounds a message, should the guest have taken QEMU over
+	unanswered []command
+	migration  string // the last status reported
 }
 
 type message struct {
@@ -44,6 +45,13 @@ func (m *monitor) run(commands ...command) error { return m.runWith(nil, command
 
 // runWith is run, passing QEMU a file as well.
 func (m *monitor) runWith(file *os.File, commands ...command) error {
+	if err := m.send(file, commands); err != nil {
+		return err
+	}
+	return m.collect()
+}
+
+func (m *monitor) send(file *os.File, commands []command) error {
 	var batch, rights []byte
 	for _, c := range commands {
 		batch = append(batch, c...)
@@ -54,8 +62,12 @@ func (m *monitor) runWith(file *os.File, commands ...command) error {
 	if _, _, err := m.conn.WriteMsgUnix(batch, rights, nil); err != nil {
 		return ioError(err)
 	}
-	var first error
-	for len(commands) > 0 {
+	m.unanswered = append(m.unanswered, commands...)
+	return nil
+}
+
+func (m *monitor) collect() (first error) {
+	for len(m.unanswered) > 0 {
 		reply, err := m.read()
 		if err != nil {
 			return errors.Join(first, err)
@@ -64,9 +76,9 @@ func (m *monitor) runWith(file *os.File, commands ...command) error {
 			continue
 		}
 		if reply.Error != nil && first == nil {
-			first = fmt.Errorf("QEMU refused %s: %s", commands[0], reply.Error.Desc)
+			first = fmt.Errorf("QEMU refused %s: %s", m.unanswered[0], reply.Error.Desc)
 		}
-		commands = commands[1:]
+		m.unanswered = m.unanswered[1:]
 	}
 	return first
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -25,7 +26,7 @@ type process struct {
 	*jail.Child
 	monitor  *monitor
 	incoming *net.UnixConn // takes the state to load
-	disks    int
+	gate     *os.File
 	console  vmm.Console
 	stderr   vmm.Tail
 
@@ -35,7 +36,7 @@ type process struct {
 
 func (p *process) Boot(ctx context.Context, m vmm.Machine, _ vmm.Kernel) error {
 	p.console.SendTo(m.Console)
-	return p.converse(ctx, func() error { return p.monitor.run(attach(m.Memory.Size(), p.disks)...) })
+	return p.converse(ctx, p.release)
 }
 
 func (p *process) Load(ctx context.Context, m vmm.Machine, state []byte, hot []overlay.Extent) error {
@@ -46,7 +47,7 @@ func (p *process) Load(ctx context.Context, m vmm.Machine, state []byte, hot []o
 		_, _ = p.incoming.Write(state) // if this fails, so does the migration
 	}()
 	err := p.converse(ctx, func() error {
-		if err := p.monitor.run(append(attach(m.Memory.Size(), p.disks), migrateIncoming)...); err != nil {
+		if err := p.release(); err != nil {
 			return err
 		}
 		err := p.monitor.awaitMigration()
@@ -130,9 +131,12 @@ func (p *process) converse(ctx context.Context, exchange func() error) error {
 }
 
 func (p *process) Kill() {
-	p.Child.Kill()
+	if p.Child != nil {
+		p.Child.Kill()
+	}
 	p.monitor.conn.Close()
 	p.incoming.Close()
+	p.gate.Close()
 }
 
 func (p *process) Err() error {

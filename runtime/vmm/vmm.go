@@ -27,8 +27,9 @@ type Identity struct {
 
 // Shape is what must be known to start a VMM before its app is.
 type Shape struct {
-	CPUs  int
-	Disks int
+	CPUs   int
+	Disks  int
+	Memory int64 // bytes
 }
 
 // Sandbox is where one VMM process lives.
