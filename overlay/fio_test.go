@@ -40,7 +40,7 @@ func TestFio(t *testing.T) {
 	fe, data := mount(t), noise(1, fioBytes)
 	fmt.Println("| job | mode | raw file, IOPS | overlay, IOPS | ratio |\n|---|---|---|---|---|")
 	for _, job := range [][2]string{
-		{"4 KiB random read", "--rw=randread --bs=4k --pre_read=1"},
+		{"4 KiB random read", "--rw=randread --bs=4k"},
 		{"4 KiB random write", "--rw=randwrite --bs=4k"},
 		{"4 KiB random write, each flushed", "--rw=randwrite --bs=4k --fdatasync=1"},
 		{"1 MiB sequential write", "--rw=write --bs=1m"},
@@ -59,7 +59,11 @@ func TestFio(t *testing.T) {
 				seal(t, f)
 				check(t, f.Flush())
 				path := filepath.Join(attach(t, fe, f).Path(), fileName)
-				plain, layered := fio(t, raw.Name(), job[1]+mode[1]), fio(t, path, job[1]+mode[1])
+				args := job[1] + mode[1]
+				if strings.Contains(args, "read") && mode[0] == "buffered" {
+					args += " --pre_read=1"
+				}
+				plain, layered := fio(t, raw.Name(), args), fio(t, path, args)
 				fmt.Printf("| %s | %s | %.0f | %.0f | %.2f |\n", job[0], mode[0], plain, layered, layered/plain)
 			})
 		}
