@@ -176,7 +176,7 @@ func TestSnapshot(t *testing.T) {
 
 func TestTheLargestShapeKeepsItsDisksInOrderThroughASleep(t *testing.T) {
 	host, spec := vmtest.Host(t), newSpec(t, 4096*mib)
-	spec.CPUs, spec.Console = 2, t.Output()
+	spec.CPUs = 2
 	want := ""
 	for i := 1; i < runtime.MaxDisks; i++ {
 		disk := newFile(t, mib)

@@ -62,8 +62,8 @@ func (d *Driver) arguments(box vmm.Sandbox, shape vmm.Shape) []string {
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + box.Tap,
 	}
-	for i, device := range devices { // the guest numbers devices from the highest bus down
-		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, len(devices)-1-i))
+	for _, device := range devices { // the guest numbers them in this order
+		args = append(args, "-device", device)
 	}
 	if box.Kernel == nil {
 		return append(args, "-incoming", "defer", "-S")
