@@ -88,7 +88,7 @@ func TestDisks(t *testing.T) {
 	})
 
 	t.Run("AVolumeKeepsSyncedDataAndGrows", func(t *testing.T) {
-		m.sh(t, "rm /data/file; echo unsynced >/data/kept")
+		m.sh(t, "rm /data/file /data/safe.db; echo unsynced >/data/kept")
 		check(t, m.Sync(deadline(t), true))
 		m.vm.Kill()
 		check(t, disks[2].Grow(1024*mib))

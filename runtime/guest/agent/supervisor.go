@@ -20,8 +20,9 @@ const (
 	steady = 10 * time.Second
 	// looping is how many crashes in a row make a running process count as failed.
 	looping = 3
-	// portPoll is how often a starting process is looked at. Looking takes time from it.
-	portPoll = 10 * time.Millisecond
+	// Looking at a starting process takes time from it, so the pause between two looks is
+	// many times as long as the last one took, within these bounds.
+	shortestPoll, longestPoll = 10 * time.Millisecond, 200 * time.Millisecond
 )
 
 // supervisor keeps the app and its services running.
@@ -170,6 +171,7 @@ func (s *supervisor) waitPort(call *session, name string, port int) error {
 	}
 	call.listen()
 	for told := wire.Ports(nil); ; {
+		began := time.Now()
 		open, err := openPorts()
 		if err != nil {
 			return err
@@ -192,7 +194,7 @@ func (s *supervisor) waitPort(call *session, name string, port int) error {
 		select {
 		case <-call.gone:
 			return errHungUp
-		case <-time.After(portPoll):
+		case <-time.After(min(max(30*time.Since(began), shortestPoll), longestPoll)):
 		}
 	}
 }
