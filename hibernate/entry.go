@@ -168,7 +168,7 @@ func (o *owned) commit(l *storage.Ledger, change func(*storage.Ledger)) error {
 }
 
 // fail records why the app is not running. Requests get that error until a back-off has passed;
-// a first crash has none.
+// a first crash has none, nor has a lack of room.
 func (o *owned) fail(cause error, crashed bool) {
 	o.event("failed", cause.Error())
 	e := o.e
@@ -178,6 +178,9 @@ func (o *owned) fail(cause error, crashed bool) {
 		e.failures = 0
 	}
 	e.failure, e.retryAt = cause, time.Now()
+	if errors.Is(cause, app.ErrNoRoom) {
+		return
+	}
 	if !crashed || e.failures > 0 {
 		e.retryAt = e.retryAt.Add(time.Second << min(e.failures, 6))
 	}

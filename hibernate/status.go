@@ -1,6 +1,7 @@
 package hibernate
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -96,6 +97,8 @@ func (m *Manager) Status(rec *app.Record) app.Status {
 		}
 	case sum.problem != nil:
 		s.State, s.Error = app.Failed, sum.problem.Error()
+	case errors.Is(failure, app.ErrNoRoom):
+		s.Error = failure.Error()
 	case failure != nil:
 		s.State, s.Error = app.Failed, failure.Error()
 	}

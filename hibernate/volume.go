@@ -1,6 +1,7 @@
 package hibernate
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -166,12 +167,16 @@ func (m *Manager) ImportVolume(ctx context.Context, id, name string, r io.Reader
 	if err != nil {
 		return err
 	}
+	archive := bufio.NewReader(r)
+	if _, err := archive.Peek(512); err != nil { // such as the output of a tar command that failed
+		return app.Mark(app.ErrInvalid, errors.New("the input is too short to be a tar archive"))
+	}
 	s, err := m.mountVolume(ctx, m.root.Scratch(app.NewID()), storage.NewImage(app.Release{}), v)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	if err := s.Guest().Extract(ctx, app.RootFile, volumeMount, r); err != nil {
+	if err := s.Guest().Extract(ctx, app.RootFile, volumeMount, archive); err != nil {
 		return app.Mark(app.ErrInvalid, fmt.Errorf("unpacking the tar archive: %w", err))
 	}
 	wait, err := s.PublishDisks(ctx, nil)

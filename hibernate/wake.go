@@ -32,7 +32,7 @@ func (o *owned) wake(ctx context.Context, why string, clock *stopwatch) (*app.Wa
 		inst, err = o.start(ctx, clock)
 	}
 	if err != nil {
-		if ctx.Err() == nil && !errors.Is(err, app.ErrNoRoom) && !errors.Is(err, app.ErrMoved) {
+		if ctx.Err() == nil && !errors.Is(err, app.ErrMoved) {
 			o.fail(err, false)
 		}
 		return nil, err
