@@ -41,7 +41,7 @@ func (h *Host) newVM(c *cell, spec Spec, origin Snapshot) *VM {
 }
 
 func (vm *VM) machine() vmm.Machine {
-	m := vmm.Machine{Memory: vm.spec.Memory, HugePages: vm.origin.HugePages, Console: &vm.console}
+	m := vmm.Machine{Memory: vm.spec.Memory, HugePages: vm.origin.HugePages, Streaming: vm.spec.Streaming, Console: &vm.console}
 	if vm.spec.Console != nil {
 		m.Console = io.MultiWriter(&vm.console, vm.spec.Console)
 	}

@@ -81,5 +81,9 @@ func Open(t testing.TB, cfg runtime.Config) *runtime.Host {
 			t.Error(err)
 		}
 	})
+	// Where KVM fails, QEMU emulates, and a run that is meant to test KVM would pass without it.
+	if want := os.Getenv("TORPOR_TEST_ACCEL"); want != "" && host.Identity().Accel != want {
+		t.Fatalf("these tests must run on %s, and the host chose %+v", want, host.Identity())
+	}
 	return host
 }
