@@ -14,6 +14,9 @@ import (
 // MaxDisks is how many disks a VM can have.
 const MaxDisks = 16
 
+// With less than this the kernel does not fit, and hangs without a word.
+const minMemory = 80 << 20
+
 // Spec describes a VM. Its files stay the caller's, and must be open until Kill has returned.
 type Spec struct {
 	Name      string // for logs
@@ -32,6 +35,8 @@ func (s Spec) validate() error {
 		return errors.New("a VM needs at least one CPU")
 	case s.Memory == nil || s.Memory.Size() == 0 || s.Memory.Size()%(1<<20) != 0:
 		return errors.New("a VM's memory must be a whole number of MiB")
+	case s.Memory.Size() < minMemory:
+		return fmt.Errorf("the guest's kernel needs at least %d MiB of memory", minMemory>>20)
 	case len(s.Disks) > MaxDisks:
 		return fmt.Errorf("a VM can have %d disks, not %d", MaxDisks, len(s.Disks))
 	}

@@ -4,16 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"torpor/runtime/guest"
 	"torpor/runtime/vmm"
 )
+
+// longestBoot allows for emulation on a crowded machine.
+const longestBoot = 5 * time.Minute
 
 // Boot starts a new guest, and returns when its init answers.
 func (h *Host) Boot(ctx context.Context, spec Spec) (*VM, error) {
 	if err := spec.validate(); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, longestBoot)
+	defer cancel()
 	boot := vmm.Kernel{Image: h.assets.Image, Initrd: h.assets.Initrd, Args: h.assets.Args}
 	c, err := h.newCell(ctx, spec.shape(), &boot)
 	if err != nil {

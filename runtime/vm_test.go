@@ -3,8 +3,10 @@ package runtime_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -207,12 +209,25 @@ func TestTheLargestShapeKeepsItsDisksInOrderThroughASleep(t *testing.T) {
 	wantError(t, err, "16 disks, not 17")
 }
 
-func TestABootWithTooLittleMemorySaysWhy(t *testing.T) {
-	host := vmtest.Host(t)
+func TestABootThatFailsSaysWhy(t *testing.T) {
+	cfg := vmtest.Config(t)
+	host := vmtest.Open(t, cfg)
 	_, err := host.Boot(patient(t), newSpec(t, 16*mib))
-	wantError(t, err, "boot the VM: ")
-	if errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("it only timed out: %v", err)
+	wantError(t, err, "at least 80 MiB")
+
+	if host.Identity().Accel == "kvm" {
+		t.Skip("with this init, the trial boot would find that KVM does not work")
 	}
-	t.Log(err)
+	cfg.Dir, cfg.Init = t.TempDir(), "/bin/true" // which cannot even start without its libraries
+	_, err = vmtest.Open(t, cfg).Boot(patient(t), newSpec(t, 128*mib))
+	wantError(t, err, "its console ended with")
+}
+
+func TestAStoredSnapshotOpens(t *testing.T) {
+	stored := must(os.ReadFile("testdata/snapshot-1.json"))(t)
+	var snap runtime.Snapshot
+	check(t, json.Unmarshal(stored, &snap))
+	if again := must(json.Marshal(&snap))(t); !bytes.Equal(again, bytes.TrimSpace(stored)) {
+		t.Errorf("it was read as %s", again)
+	}
 }

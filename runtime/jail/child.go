@@ -70,7 +70,10 @@ func start(cmd *exec.Cmd, prepare func() error) (*Child, error) {
 	}
 
 	c := &Child{process: cmd.Process, done: make(chan struct{})}
+	// Removing its mounts takes RCU grace periods, which the process's exit need not wait for.
+	mounts, _ := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", c.PID()))
 	go func() {
+		defer mounts.Close()
 		awaitExit(cmd.Process.Pid)
 		c.err = cmd.Wait()
 		close(c.done)
