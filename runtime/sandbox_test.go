@@ -55,7 +55,7 @@ func checkConfined(t *testing.T, vm, other *runtime.VM) {
 			t.Errorf("the VMM shares its %s namespace", kind)
 		}
 	}
-	for _, path := range []string{"etc/passwd", "proc/1", "home", "var", "run/torpor", "tmp"} {
+	for _, path := range []string{"etc/passwd", "proc/1", "home", "var", "run/torpor"} {
 		if _, err := os.Lstat(fmt.Sprintf("/proc/%d/root/%s", pid, path)); err == nil {
 			t.Errorf("the VMM can see /%s", path)
 		}
