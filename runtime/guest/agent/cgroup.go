@@ -63,7 +63,7 @@ func (g *cgroups) make() (cgroup, error) {
 func (g *cgroups) release(group cgroup) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.released = slices.DeleteFunc(append(g.released, group), func(c cgroup) bool { return unix.Rmdir(string(c)) == nil })
+	g.released = slices.DeleteFunc(append(g.released, group), func(c cgroup) bool { return !errors.Is(unix.Rmdir(string(c)), unix.EBUSY) })
 }
 
 // drain waits until the group is empty, or until the deadline.

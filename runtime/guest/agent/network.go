@@ -28,7 +28,7 @@ type arpRequest struct {
 		mac    [14]byte
 	}
 	flags  int32
-	mask   unix.RawSockaddrInet4
+	_      unix.RawSockaddrInet4
 	device [unix.IFNAMSIZ]byte
 }
 

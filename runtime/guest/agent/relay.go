@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -56,7 +57,7 @@ func copyPlainly(to io.Writer, from io.Reader) error {
 // reading, what it has already written must still reach the other side.
 func forward(to, from *net.TCPConn) error {
 	err := copyPlainly(to, from)
-	if failure, ok := err.(*net.OpError); ok && failure.Op == "read" { //nolint:errorlint // it comes straight from Read
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "read" {
 		return err
 	}
 	_ = to.CloseWrite() // a dead connection is noticed by its reader
