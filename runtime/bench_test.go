@@ -24,6 +24,7 @@ func BenchmarkWake(b *testing.B) {
 				check(b, do())
 				stages[name] = append(stages[name], time.Since(began))
 			}
+			var pausedKiB float64
 			for b.Loop() {
 				b.StopTimer()
 				check(b, spec.Memory.Flush())
@@ -37,6 +38,7 @@ func BenchmarkWake(b *testing.B) {
 				time.Sleep(150 * time.Millisecond)
 				stage("pause", func() error { return vm.Pause(ctx) })
 				stage("save", func() (err error) { snap, err = vm.Save(ctx); return err })
+				_, _ = fmt.Sscan(statusField(b, vm.PID(), "RssAnon"), &pausedKiB)
 				stage("kill", func() error { vm.Kill(); return nil })
 				b.StartTimer()
 			}
@@ -44,6 +46,7 @@ func BenchmarkWake(b *testing.B) {
 				slices.Sort(times)
 				b.ReportMetric(times[len(times)/2].Seconds()*1000, name+"-ms")
 			}
+			b.ReportMetric(pausedKiB/1024, "paused-MiB")
 			b.ReportMetric(float64(len(snap.State)), "state-B")
 		})
 	}

@@ -4,12 +4,17 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"torpor/runtime/vmm"
 )
 
-// pooledShapes is how many of the most recently wanted shapes have empty VMMs.
-const pooledShapes = 6
+const (
+	// So many of the most recently wanted shapes have empty VMMs.
+	pooledShapes = 6
+	// All but the latest lose theirs after this long unwanted.
+	shelfLife = 30 * time.Minute
+)
 
 // usualShape is that of an app with the default settings.
 var usualShape = vmm.Shape{CPUs: 1, Disks: 1, Memory: 256 << 20}
@@ -25,8 +30,9 @@ type pool struct {
 }
 
 type shelf struct {
-	shape vmm.Shape
-	cells []*cell
+	shape  vmm.Shape
+	cells  []*cell
+	wanted time.Time
 }
 
 func newPool(h *Host) *pool {
@@ -58,6 +64,7 @@ func (p *pool) want(shape vmm.Shape) {
 	if s == nil {
 		s = &shelf{shape: shape}
 	}
+	s.wanted = time.Now()
 	p.shelves = slices.Insert(slices.DeleteFunc(p.shelves, func(other *shelf) bool { return other == s }), 0, s)
 	select {
 	case p.nudge <- struct{}{}:
@@ -83,6 +90,7 @@ func (p *pool) run() {
 		case <-life.Done():
 			return
 		case <-p.nudge:
+		case <-time.After(shelfLife):
 		}
 		for {
 			p.host.traffic.awaitLull(life)
@@ -112,6 +120,9 @@ func (p *pool) evict() (cells []*cell) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	keep := min(len(p.shelves), pooledShapes)
+	for keep > 1 && time.Since(p.shelves[keep-1].wanted) >= shelfLife {
+		keep--
+	}
 	for _, s := range p.shelves[keep:] {
 		cells = append(cells, s.cells...)
 	}

@@ -99,6 +99,7 @@ func (vm *VM) Pause(ctx context.Context) error {
 	if vm.paused {
 		return nil
 	}
+	vm.learnLocked() // a short life must not go unrecorded; the guest is still running
 	vm.hurry(longestPause)
 	if err := vm.cell.process.Pause(ctx); err != nil {
 		return fmt.Errorf("pause the VM: %w", err)

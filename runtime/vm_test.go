@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"torpor/internal/testenv"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
 	"torpor/runtime"
@@ -101,14 +100,11 @@ func TestSnapshot(t *testing.T) {
 	t.Run("a wake records the memory that it used", func(t *testing.T) {
 		spec := copyOf(t, seed)
 		vm := restore(t, host, spec, snap)
-		var next *runtime.Snapshot
-		testenv.Eventually(t, "the working set is recorded", func() bool {
-			check(t, vm.Resume(patient(t)))
-			vm.Served()
-			run(t, vm, "true")
-			next = save(t, vm)
-			return len(next.Hot) > 0
-		})
+		vm.Served()
+		next := save(t, vm)
+		if len(next.Hot) == 0 {
+			t.Error("no memory is recorded")
+		}
 		vm.Kill()
 		wantOutput(t, restore(t, host, copyOf(t, spec), next), digest, want)
 	})

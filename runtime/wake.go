@@ -43,6 +43,10 @@ func (vm *VM) Served() {
 func (vm *VM) learn() {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
+	vm.learnLocked()
+}
+
+func (vm *VM) learnLocked() {
 	if !vm.learning || vm.paused || !vm.cell.alive() {
 		return
 	}
