@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -16,6 +17,7 @@ import (
 	"torpor/overlay"
 	"torpor/runtime"
 	"torpor/runtime/guest"
+	"torpor/runtime/kernel"
 	"torpor/runtime/vmm"
 )
 
@@ -214,7 +216,10 @@ func TestABootThatFailsSaysWhy(t *testing.T) {
 	if host.Identity().Accel == "kvm" {
 		t.Skip("with this init, the trial boot would find that KVM does not work")
 	}
-	cfg.Dir, cfg.Init = t.TempDir(), "/bin/true" // which cannot even start without its libraries
+	program := must(os.ReadFile(must(kernel.Load(cfg.Init))(t).Busybox))(t)
+	clear(program[24:32]) // the entry point, so that the kernel loses its first process at once
+	cfg.Dir, cfg.Init = t.TempDir(), filepath.Join(t.TempDir(), "init")
+	check(t, os.WriteFile(cfg.Init, program, 0o755))
 	_, err = vmtest.Open(t, cfg).Boot(patient(t), newSpec(t, 128*mib))
 	wantError(t, err, "its console ended with")
 }
