@@ -186,7 +186,7 @@ func remotely(s *torportest.Server, create ...string) *torportest.Server {
 
 func cliWorksRemotely(t *testing.T, s *torportest.Server, name string) {
 	remote := remotely(s, "laptop")
-	equal(t, "the output", remote.Run("exec", name, "--", "cat", "/run/torpor/app"), name+"\n")
+	equal(t, "the output", remote.Run("exec", name, "--", "cat", "/run/torpor/app"), name)
 	equal(t, "the status without a token", s.Do(http.MethodGet, "torpor", "/metrics", "").Status, http.StatusUnauthorized)
 	equal(t, "the token's name", torportest.JSON[[]client.Token](remote, "token", "list")[0].Name, "laptop")
 	s.Run("token", "revoke", "laptop")

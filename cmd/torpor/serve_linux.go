@@ -79,7 +79,7 @@ sudo torpor serve --domain apps.example.com --listen :80 --tls-listen :443 --acm
 		if err := f.check(); err != nil {
 			return err
 		}
-		if err := doctor.Preflight(f.vmm, f.redis == ""); err != nil {
+		if err := doctor.Preflight(cmd.Context(), f.vmm, f.redis == ""); err != nil {
 			return err
 		}
 		log := slog.New(slog.NewTextHandler(os.Stderr, nil))
@@ -88,7 +88,11 @@ sudo torpor serve --domain apps.example.com --listen :80 --tls-listen :443 --acm
 		}
 		// A log that nobody reads any more, such as a pipe at Ctrl-C, must not end the server.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		stopping := []os.Signal{os.Interrupt, syscall.SIGTERM}
+		if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+			stopping = append(stopping, syscall.SIGHUP)
+		}
+		ctx, stop := signal.NotifyContext(context.Background(), stopping...)
 		defer stop()
 		return (&server{serveFlags: f, log: log}).run(ctx)
 	}

@@ -7,15 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/coreos/go-systemd/v22/daemon"
 
 	"torpor/app"
 	"torpor/deploy"
@@ -39,6 +35,7 @@ type server struct {
 	log *slog.Logger
 
 	plain, secure net.Listener
+	local         net.Listener
 	dir           *datadir.Dir
 	seeds         *seeds.Store
 	catalog       *state.Catalog
@@ -81,6 +78,12 @@ func (s *server) openData(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.dir.Close)
+	// Listening this early makes a command that comes during the start wait for it.
+	socket := s.dir.Path(client.SocketName)
+	if s.local, err = unixsock.Listen(socket); err != nil {
+		return err
+	}
+	s.onClose(func() error { return os.Remove(socket) })
 	s.seeds, err = seeds.Open(ctx, seeds.Config{
 		Location: cmp.Or(s.store, s.dir.Path("store")), CacheDir: s.dir.Path("cache"), CacheBytes: int64(s.cacheSize),
 		Key: s.dir.Key, Log: s.log,
@@ -216,56 +219,4 @@ func (s *server) startGateway(context.Context) error {
 	})
 	s.gateway.Store(g)
 	return err
-}
-
-// serve returns once ctx has ended and the requests in flight have been answered.
-func (s *server) serve(ctx context.Context) error {
-	socket := s.dir.Path(client.SocketName)
-	listener, err := unixsock.Listen(socket)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(socket)
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	local, front := &http.Server{Handler: s.api.Local(), ReadHeaderTimeout: time.Minute}, s.gateway.Load()
-	failed := make(chan error, 2)
-	var tasks sync.WaitGroup
-	tasks.Go(func() { failed <- local.Serve(listener) })
-	tasks.Go(func() { failed <- front.Serve(s.plain, s.secure) })
-	tasks.Go(func() { s.seeds.RunGC(ctx) })
-	s.announce()
-
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	s.log.Info("stopping: finishing requests, then hibernating every app")
-	s.notify(daemon.SdNotifyStopping)
-	cancel()
-	s.api.Interrupt()
-	grace, endGrace := context.WithTimeout(context.Background(), s.grace)
-	defer endGrace()
-	if errors.Join(front.Shutdown(grace), local.Shutdown(grace)) != nil {
-		s.log.Warn("requests were cut off: --shutdown-grace gives them longer")
-		local.Close()
-	}
-	tasks.Wait()
-	return err
-}
-
-func (s *server) announce() {
-	vmm := s.host.Identity()
-	log := s.log.With("listen", s.plain.Addr().String())
-	if s.secure != nil {
-		log = log.With("tls_listen", s.secure.Addr().String())
-	}
-	log.Info("serving", "apps", s.url("APP"), "vmm", vmm.VMM, "accel", vmm.Accel, "node", s.dir.Node, "data", s.dir.Path(""))
-	s.notify(daemon.SdNotifyReady)
-}
-
-func (s *server) notify(state string) {
-	if _, err := daemon.SdNotify(false, state); err != nil {
-		s.log.Warn("systemd could not be told", "state", state, "error", err)
-	}
 }

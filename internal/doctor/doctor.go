@@ -38,9 +38,9 @@ func Examine(ctx context.Context, dataDir string) []Finding {
 	)
 }
 
-// Preflight returns the first reason why a server could not start. It starts and makes nothing.
-func Preflight(vmm string, ownRedis bool) error {
-	findings := []Finding{checkRoot(), checkVMMInstalled(vmm)}
+// Preflight returns the first reason why a server could not start. It leaves nothing behind.
+func Preflight(ctx context.Context, vmm string, ownRedis bool) error {
+	findings := []Finding{checkRoot(), checkChosenVMM(ctx, vmm)}
 	if ownRedis {
 		findings = append(findings, checkRedis())
 	}

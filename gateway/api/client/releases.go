@@ -25,14 +25,28 @@ func (c *Client) Deploy(ctx context.Context, template *source.Template, req sour
 	}
 	if len(missing.Digests) > 0 {
 		fmt.Fprintf(progress, "Uploading %d of %d files\n", len(missing.Digests), len(req.Plan.Blobs()))
-		r, w := io.Pipe()
-		defer r.Close()
-		go func() { w.CloseWithError(template.WriteBlobs(w, missing.Digests)) }()
-		if err := c.copyTo(ctx, io.Discard, withBody(post(blobs), "application/octet-stream", r)); err != nil {
+		if err := c.upload(ctx, blobs, template, missing.Digests); err != nil {
 			return App{}, err
 		}
 	}
 	return follow[App](ctx, c, progress, withJSON(post("/deploys"), req))
+}
+
+func (c *Client) upload(ctx context.Context, path string, template *source.Template, digests []string) error {
+	r, w := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := template.WriteBlobs(w, digests)
+		w.CloseWithError(err)
+		written <- err
+	}()
+	err := c.copyTo(ctx, io.Discard, withBody(post(path), "application/octet-stream", r))
+	r.Close()
+	// A file that could not be read is the cause, and the broken call only its effect.
+	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
+	}
+	return err
 }
 
 // checkText refuses the values that JSON would alter.
