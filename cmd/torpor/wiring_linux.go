@@ -150,7 +150,7 @@ func (s *server) startApps(ctx context.Context) (err error) {
 		return err
 	}
 	s.manager, err = hibernate.New(ctx, hibernate.Config{
-		Dir: s.dir.Path("apps"), VolumeDir: volumes, Node: s.dir.Node, Host: s.host, Store: s.seeds, Catalog: s.catalog,
+		Dir: s.dir.Path(""), VolumeDir: volumes, Node: s.dir.Node, Host: s.host, Store: s.seeds, Catalog: s.catalog,
 		Key: s.dir.Key, URL: s.url, MemoryBudget: s.memoryBudget, Log: s.log,
 	})
 	if err != nil {
