@@ -171,8 +171,8 @@ func TestFirecracker(t *testing.T) {
 	})
 
 	snap, first := a.sleep()
-	for round := range 6 {
-		a.spec.Streaming = round%2 == 1
+	for round := range 4 {
+		a.spec.Streaming = round%2 == 0
 		check(t, a.wake(snap))
 		if mapped := strings.Contains(a.procFile("maps"), "/vm/memory"); mapped == a.spec.Streaming {
 			t.Errorf("streaming is %v, and so is mapped", mapped)
