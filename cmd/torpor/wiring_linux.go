@@ -62,9 +62,13 @@ func (s *server) run(ctx context.Context) (err error) {
 	}
 	steps := []func(context.Context) error{s.openData, s.openCatalog, s.startHost, s.startApps, s.startAPI, s.startGateway}
 	for _, step := range steps {
-		if err := step(ctx); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
+		err := step(ctx)
+		select {
+		case <-ctx.Done():
+			return nil // told to stop, which is why the step may have failed
+		default:
+		}
+		if err != nil {
 			return err
 		}
 	}
