@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"torpor/app"
+	"torpor/internal/torportest"
+)
+
+func TestCrashes(t *testing.T) {
+	t.Parallel()
+	s := torportest.Start(t)
+	s.Deploy("a", torportest.Template(t, ""))
+	expectBoot := func(name, because string) {
+		t.Helper()
+		if res := s.Expect(name, "/", "1"); res.Wake() != app.FromBoot {
+			t.Fatalf("%s woke from %q", name, res.Wake())
+		}
+		if events := eventsOf(s, name, "snapshot-unusable"); len(events) == 0 || !strings.Contains(events[len(events)-1].Message, because) {
+			t.Errorf("the events %v do not say %q", events, because)
+		}
+	}
+
+	t.Log("a file that was not synced outlives a damaged snapshot")
+	s.Expect("a", "/", "1")
+	s.Put("a", "/files/app/unsynced?nosync", "kept")
+	s.Run("sleep", "a")
+	marks, _ := filepath.Glob(filepath.Join(s.Data, "apps", "*", "*", "mark"))
+	if len(marks) != 1 {
+		t.Fatalf("the marks are %v", marks)
+	}
+	mark, err := os.ReadFile(marks[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	mark[len(mark)/2] ^= 1
+	if err := os.WriteFile(marks[0], mark, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	expectBoot("a", "damaged")
+	s.Expect("a", "/files/app/unsynced", "kept")
+
+	t.Log("kill -9 costs sleeping apps nothing, and running ones only their memory")
+	for _, state := range []string{"paused", "hibernated"} {
+		s.Run("fork", "a", state)
+		s.Expect(state, "/", "2")
+		s.Run("sleep", state, "--to", state)
+	}
+	s.Put("a", "/files/app/synced", "acknowledged")
+	s.Kill()
+	s.Start()
+	s.Expect("paused", "/", "3")
+	s.Expect("hibernated", "/", "3")
+	expectBoot("a", "not put to sleep")
+	s.Expect("a", "/files/app/synced", "acknowledged")
+
+	t.Log("the death of a paused app's VMM costs it nothing, and a running one boots")
+	s.Run("sleep", "paused", "--to", "paused")
+	s.Run("sleep", "hibernated")
+	for _, p := range s.Processes() {
+		if strings.HasPrefix(p.Name, "qemu") || p.Name == "firecracker" {
+			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+		}
+	}
+	s.AwaitState("a", app.Failed)
+	s.AwaitState("paused", app.Hibernated)
+	s.Expect("paused", "/", "4")
+	expectBoot("a", "not put to sleep")
+
+	t.Log("SIGTERM keeps a running app's memory")
+	s.Restart()
+	s.Expect("a", "/", "2")
+}
+
+func TestMemoryBudget_IdleAppsMakeRoom(t *testing.T) {
+	t.Parallel()
+	s := torportest.Start(t, "--memory-budget", "400MiB") // two VMs
+	s.Deploy("a", torportest.Template(t, ""))
+	names := []string{"a", "b", "c", "d"}
+	for _, name := range names[1:] {
+		s.Run("create", name, "--from", "a")
+	}
+	for _, count := range []string{"1", "2"} {
+		for _, name := range names {
+			if s.Expect(name, "/", count); vmmsOf(s) > 2 {
+				t.Fatalf("%d VMs run", vmmsOf(s))
+			}
+		}
+	}
+	if a, d := s.Status("a").State, s.Status("d").State; a != app.Hibernated || d != app.Running {
+		t.Errorf("the app idle longest is %s, and the one used last %s", a, d)
+	}
+
+	for _, name := range names[:2] {
+		res, err := s.HTTP().Get(s.URL(name, "/slow/5m"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer res.Body.Close()
+	}
+	if res := s.Do("GET", "c", "/", ""); res.Status != 503 || res.Header.Get("Retry-After") == "" || !strings.Contains(s.Status("c").Error, "--memory-budget") {
+		t.Errorf("with no room it answered %d %v, and is %+v", res.Status, res.Header, s.Status("c"))
+	}
+}
