@@ -92,7 +92,7 @@ func TestSnapshot(t *testing.T) {
 	t.Run("files are unchanged until the guest is resumed", func(t *testing.T) {
 		spec := copyOf(t, seed)
 		vm := must(host.Restore(patient(t), spec, snap))(t)
-		save(t, vm)
+		check(t, vm.Writeback())
 		vm.Kill()
 		if !bytes.Equal(contents(t, spec.Memory), contents(t, seed.Memory)) || !bytes.Equal(contents(t, spec.Disks[0]), contents(t, seed.Disks[0])) {
 			t.Error("a restore changed the files")
