@@ -2,6 +2,8 @@ module torpor
 
 go 1.26.0
 
+godebug multipathtcp=0
+
 require (
 	github.com/aws/aws-sdk-go-v2/config v1.34.3
 	github.com/aws/aws-sdk-go-v2/service/s3 v1.119.3

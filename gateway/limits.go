@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"net/http"
 	"sync"
 	"time"
 
@@ -91,6 +93,32 @@ func (g *Gateway) connect(ctx context.Context, visit app.Visit) (app.Conn, error
 	}
 	defer g.crowd.leave(visit.App, held)
 	return g.cfg.Waker.Connect(ctx, visit)
+}
+
+// boundBody limits the wait for a body that no handler wants, which net/http reads in order to
+// keep the connection. An upload sets deadlines of its own.
+func (g *Gateway) boundBody(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength != 0 && r.ProtoMajor == 1 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(g.cfg.Limits.Stall))
+	}
+}
+
+// unboundOnceRead lifts that limit for the API, which reads a body only after it has checked the
+// token. An exec's input may be silent for hours.
+func unboundOnceRead(w http.ResponseWriter, r *http.Request) *http.Request {
+	r = r.WithContext(r.Context())
+	r.Body = watchedBody{r.Body, sync.OnceFunc(func() { _ = http.NewResponseController(w).SetReadDeadline(time.Time{}) })}
+	return r
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	beforeRead func()
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	b.beforeRead()
+	return b.ReadCloser.Read(p)
 }
 
 // warnings keeps a flood of failing requests from filling the log.

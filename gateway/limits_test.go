@@ -67,3 +67,22 @@ func TestStalledVisitors_DoNotKeepAnAppAwake(t *testing.T) {
 		r.settle()
 	})
 }
+
+func TestBody_ThatNobodyWantsIsNotWaitedForButTheAPIsIs(t *testing.T) {
+	r := newRig(t, Config{Limits: Limits{Stall: 300 * time.Millisecond}, Admin: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.URL.Path == "/v1/exec" {
+			body, _ := io.ReadAll(req.Body)
+			_, _ = w.Write(body)
+		}
+	})})
+	begin := func(line, host string) caller {
+		return call(t, r.plain, line+" HTTP/1.1\r\nContent-Length: 5\r\nHost: "+host+"\r\n\r\n")
+	}
+	exec := begin("POST /v1/exec", "torpor.test")
+	for _, c := range []caller{begin("POST /", "none.test"), begin("POST /v1/refused", "torpor.test")} {
+		equal(t, "answered, then closed", strings.HasPrefix(c.rest(), "HTTP/1.1 "), true)
+	}
+	equal(t, "a long answer", strings.HasPrefix(begin("GET /assets/style.css", "torpor.test").rest(), "HTTP/1.1 200"), true)
+	exec.send("input")
+	equal(t, "late input", exec.reply().body, "input")
+}

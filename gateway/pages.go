@@ -8,7 +8,6 @@ import (
 	"html/template"
 	"net/http"
 	"strconv"
-	"time"
 )
 
 // page is what the gateway says for itself. None gives a cause: that is for the operator.
@@ -62,9 +61,7 @@ func (v *visit) show(p page) {
 	}
 	describeWake(h, v.wake)
 	if v.r.ContentLength != 0 && v.r.ProtoMajor == 1 {
-		// net/http reads some of an unread body before it answers, and would wait for it for ever.
-		h.Set("Connection", "close")
-		_ = http.NewResponseController(v.w).SetReadDeadline(time.Now().Add(lingerTime))
+		h.Set("Connection", "close") // or net/http would wait for the body before it answers
 	}
 
 	var body bytes.Buffer

@@ -55,6 +55,7 @@ func (g *Gateway) IsApp(host string) bool { return g.lookup(hostName(host)) != n
 func (g *Gateway) routeByHost(own echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		w, r := c.Response().Writer, c.Request()
+		g.boundBody(w, r)
 		if g.certs.answerChallenge(w, r) {
 			return nil
 		}
@@ -67,6 +68,7 @@ func (g *Gateway) routeByHost(own echo.HandlerFunc) echo.HandlerFunc {
 		case (v.rec != nil || admin) && !v.from.secure && g.securePort.Load() != 0:
 			g.redirectToHTTPS(w, host, v.target)
 		case admin:
+			c.SetRequest(unboundOnceRead(w, r))
 			return own(c)
 		default:
 			v.serve()
@@ -77,6 +79,7 @@ func (g *Gateway) routeByHost(own echo.HandlerFunc) echo.HandlerFunc {
 
 // serveGuest serves apps to apps. A guest is never a trusted proxy, and cannot reach the API.
 func (g *Gateway) serveGuest(w http.ResponseWriter, r *http.Request) {
+	g.boundBody(w, r)
 	g.newVisit(w, r, g.lookup(hostName(r.Host)), nil).serve()
 }
 

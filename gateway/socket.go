@@ -42,17 +42,14 @@ func closedUnread(conn app.Conn, err error) bool {
 
 // dropStalledReaders has the kernel end connections that take no data for so long. Accepted sockets
 // inherit the option, so it costs a request nothing, and it covers spliced bodies and tunnels.
+// Multipath TCP lacks it, which is why go.mod turns that off.
 func dropStalledReaders(l net.Listener, after time.Duration) error {
 	socket, ok := l.(*net.TCPListener)
 	if !ok {
 		return nil
 	}
 	return control(socket, func(fd int) error {
-		err := unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(after.Milliseconds()))
-		if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.ENOPROTOOPT) {
-			return nil // Multipath TCP has no such option
-		}
-		return err
+		return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(after.Milliseconds()))
 	})
 }
 

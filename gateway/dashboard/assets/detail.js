@@ -62,7 +62,7 @@ function facts(app) {
     ["Preview of", app.preview_of && h("a", { href: linkTo(app.preview_of) }, app.preview_of)],
     ["Expires", app.expires && when(app.expires)],
     ["Woken by", app.woken_by],
-    ["Awake for", app.awake_reason],
+    ["Why awake", app.awake_reason],
   ];
   return h("dl", { class: "facts" }, all.filter(([, value]) => value).map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
@@ -86,8 +86,8 @@ function releasesTab(app, releases) {
     body: { generation: release.generation },
     question: { title: `Roll ${app.name} back to v${release.number}?`, text: "It gets that release's code and a new root disk. Volumes stay as they are." },
   });
-  return table(["Release", "Generation", "Made", ""], releases.toReversed().map((release) => [
-    [h("b", {}, `v${release.number} `), release.reason], h("code", {}, release.generation.slice(0, 12)), when(release.created),
+  return table(["Release", "Made", "Generation", ""], releases.toReversed().map((release) => [
+    [h("b", {}, `v${release.number} `), release.reason], when(release.created), h("code", {}, release.generation.slice(0, 12)),
     release.live ? h("span", { class: "state", "data-state": "running" }, "live") : rollBack(release),
   ]), "No deploy has succeeded yet.");
 }

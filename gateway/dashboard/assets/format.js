@@ -6,7 +6,7 @@ export function bytes(n) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   let unit = 0;
   for (; n >= 1024 && unit < units.length - 1; unit++) n /= 1024;
-  return `${+n.toFixed(n < 100 ? 1 : 0)} ${units[unit]}`;
+  return `${+n.toFixed(n < 100 ? 1 : 0)}\u00a0${units[unit]}`;
 }
 
 export function duration(ms) {

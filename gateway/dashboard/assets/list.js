@@ -39,10 +39,10 @@ function tiles(totals) {
   const found = states.filter((state) => totals.states[state]).map((state) => [state, totals.states[state]]);
   const used = Math.min(1, totals.memory_used_bytes / totals.memory_budget_bytes) || 0;
   return [
-    tile("Apps", count(totals.apps), found.map(([state, n]) => `${count(n)} ${state}`).join(", "), bar(found)),
+    tile("Apps", count(totals.apps), found.map(([state, n]) => `${count(n)}\u00a0${state}`).join(", "), bar(found)),
     tile("Memory in use", bytes(totals.memory_used_bytes), `of a budget of ${bytes(totals.memory_budget_bytes)}`, bar(used ? [["running", used]] : [])),
-    tile("Memory saved", bytes(totals.memory_saved_bytes), "what the apps that have no VM would take"),
-    tile("Disk saved", bytes(totals.disk_saved_bytes), `against full-size images; apps own ${bytes(totals.disk_used_bytes)}`),
+    tile("Memory saved", bytes(totals.memory_saved_bytes), "by apps that sleep with no VM"),
+    tile("Disk saved", bytes(totals.disk_saved_bytes), `on full images; ${bytes(totals.disk_used_bytes)} is used`),
   ];
 }
 
