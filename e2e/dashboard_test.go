@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/url"
 	"os"
@@ -120,9 +121,16 @@ func TestDashboardShowsAndOperatesApps(t *testing.T) {
 	b.See("#range", "1 of 1")
 }
 
+// discardMirror spares the server from writing every record to its store before it starts.
+type discardMirror struct{}
+
+func (discardMirror) Put(context.Context, string, uint64, []byte, []string) error { return nil }
+func (discardMirror) Delete(context.Context, string) error                        { return nil }
+func (discardMirror) All(context.Context) ([][]byte, error)                       { return nil, nil }
+
 func TestDashboardFindsOneOfTenThousandAppsByKeyboard(t *testing.T) {
 	redis := strings.Replace(statetest.Redis(t).URL(), "/self/", fmt.Sprintf("/%d/", os.Getpid()), 1)
-	catalog := statetest.Open(t, redis, nil)
+	catalog := statetest.Open(t, redis, discardMirror{})
 	var creating errgroup.Group
 	creating.SetLimit(32)
 	for i := range 10_000 {

@@ -43,7 +43,7 @@ func selfSigned(t testing.TB, certFile, keyFile string, names ...string) *x509.C
 }
 
 // run starts a program that ends with the test, or when the returned function is called.
-func run(t testing.TB, env []string, name string, args ...string) (stop func()) {
+func run(t testing.TB, env []string, name string, args ...string) (pid int, stop func()) {
 	t.Helper()
 	cmd := exec.Command(name, args...)
 	cmd.Env = append(os.Environ(), env...)
@@ -56,7 +56,7 @@ func run(t testing.TB, env []string, name string, args ...string) (stop func()) 
 		_ = cmd.Wait()
 	})
 	t.Cleanup(stop)
-	return stop
+	return cmd.Process.Pid, stop
 }
 
 // pebble is Let's Encrypt's test CA, with a DNS server in which every name is 127.0.0.1.
@@ -83,7 +83,7 @@ func (p *pebble) start(t *testing.T, plain, secure string) *tls.Config {
 		`{"pebble": {"listenAddress": %q, "managementListenAddress": %q, "certificate": %q, "privateKey": %q, "httpPort": %d, "tlsPort": %d}}`,
 		p.addr, management, filepath.Join(p.dir, "cert"), filepath.Join(p.dir, "key"),
 		netip.MustParseAddrPort(plain).Port(), netip.MustParseAddrPort(secure).Port()), 0o600))
-	p.stop = run(t, []string{"PEBBLE_VA_NOSLEEP=1", "PEBBLE_WFE_NONCEREJECT=0"}, "pebble", "-config", file, "-dnsserver", p.dns)
+	_, p.stop = run(t, []string{"PEBBLE_VA_NOSLEEP=1", "PEBBLE_WFE_NONCEREJECT=0"}, "pebble", "-config", file, "-dnsserver", p.dns)
 	testenv.Eventually(t, "Pebble listens", func() bool { return accepts(management) && accepts(p.addr) })
 
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: p.api}}}

@@ -17,9 +17,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"text/tabwriter"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"torpor/gateway/telemetry"
 	"torpor/internal/testenv"
@@ -35,11 +38,23 @@ var (
 // benchHost is the last of n routes.
 func benchHost(n int) string { return fmt.Sprintf("app%d.test", n-1) }
 
-// peers start a proxy with so many routes to upstream, and return its address. All keep enough idle
+type proxy struct {
+	addr string
+	pid  int
+}
+
+// cpu is the processor time that the proxy has used, which other work on the machine hardly changes.
+func (p proxy) cpu(t *testing.T) time.Duration {
+	var used unix.Timespec
+	must(t, unix.ClockGettime(int32(^p.pid<<3|2), &used)) // as clock_getcpuclockid(3) names it
+	return time.Duration(used.Nano())
+}
+
+// peers start a proxy with so many routes to upstream. All keep enough idle
 // connections for wrk's, write no access log, and call nothing but the upstream.
 var peers = []struct {
 	name  string
-	start func(t *testing.T, upstream string, routes int) string
+	start func(t *testing.T, upstream string, routes int) proxy
 }{
 	{"torpor", startTorpor},
 	{"caddy", startCaddy},
@@ -47,14 +62,20 @@ var peers = []struct {
 }
 
 // startTorpor runs the whole gateway, metrics included, with a pool of loopback connections for a Waker.
-func startTorpor(t *testing.T, upstream string, routes int) string {
+func startTorpor(t *testing.T, upstream string, routes int) proxy {
 	metrics, err := telemetry.Setup(t.Context(), telemetry.Config{})
 	must(t, err)
 	r := newRig(t, Config{Telemetry: metrics})
-	for i := range routes {
-		r.addAt(fmt.Sprint("app", i), upstream)
+	var adding sync.WaitGroup
+	for worker := range 16 {
+		adding.Go(func() {
+			for i := worker; i < routes; i += 16 {
+				r.addAt(fmt.Sprint("app", i), upstream)
+			}
+		})
 	}
-	return r.plain
+	adding.Wait()
+	return proxy{r.plain, os.Getpid()}
 }
 
 func writeConfig(t *testing.T, name, text string) string {
@@ -64,7 +85,7 @@ func writeConfig(t *testing.T, name, text string) string {
 }
 
 // startCaddy puts all the hosts in one matcher, which is Caddy's fastest way to hold many.
-func startCaddy(t *testing.T, upstream string, routes int) string {
+func startCaddy(t *testing.T, upstream string, routes int) proxy {
 	addr, home := freeAddr(t), t.TempDir()
 	var hosts []string
 	for i := range routes {
@@ -79,20 +100,20 @@ func startCaddy(t *testing.T, upstream string, routes int) string {
 			"handle": [{"handler": "reverse_proxy", "upstreams": [{"dial": %q}],
 				"transport": {"protocol": "http", "compression": false, "keep_alive": {"max_idle_conns_per_host": 200}}}]}]}}}}}`,
 		addr, list, upstream))
-	run(t, []string{"XDG_DATA_HOME=" + home, "XDG_CONFIG_HOME=" + home}, "caddy", "run", "--config", file)
-	return addr
+	pid, _ := run(t, []string{"XDG_DATA_HOME=" + home, "XDG_CONFIG_HOME=" + home}, "caddy", "run", "--config", file)
+	return proxy{addr, pid}
 }
 
-func startTraefik(t *testing.T, upstream string, routes int) string {
+func startTraefik(t *testing.T, upstream string, routes int) proxy {
 	addr := freeAddr(t)
 	var config strings.Builder
 	fmt.Fprintf(&config, "http:\n  services:\n    up: {loadBalancer: {servers: [{url: 'http://%s'}]}}\n  routers:\n", upstream)
 	for i := range routes {
 		fmt.Fprintf(&config, "    r%d: {rule: 'Host(`%s`)', service: up}\n", i, benchHost(i+1))
 	}
-	run(t, nil, "traefik", "--global.checknewversion=false", "--global.sendanonymoususage=false",
+	pid, _ := run(t, nil, "traefik", "--global.checknewversion=false", "--global.sendanonymoususage=false",
 		"--entrypoints.web.address="+addr, "--providers.file.filename="+writeConfig(t, "routes.yaml", config.String()))
-	return addr
+	return proxy{addr, pid}
 }
 
 // TestPeersUpstream is the upstream, in a process of its own. It does as little as it can, so
@@ -130,11 +151,13 @@ func TestPeersUpstream(t *testing.T) {
 type sample struct {
 	rate float64
 	p99  time.Duration
+	cpu  float64 // microseconds for each request
 }
 
-var wrkReport = regexp.MustCompile(`(?s) 99%\s+(\S+).*Requests/sec:\s+(\S+)`)
+var wrkReport = regexp.MustCompile(`(?s) 99%\s+(\S+)\s+(\d+) requests in.*Requests/sec:\s+(\S+)`)
 
-func wrk(t *testing.T, url, host string, length time.Duration) sample {
+func wrk(t *testing.T, p proxy, size, host string, length time.Duration) sample {
+	url, before := "http://"+p.addr+"/"+size, p.cpu(t)
 	out, err := exec.Command("wrk", "-t1", "-c32", "--latency", "--timeout", "30s",
 		fmt.Sprintf("-d%.0fs", length.Seconds()), "-H", "Host: "+host, url).CombinedOutput()
 	fields := wrkReport.FindStringSubmatch(string(out))
@@ -144,8 +167,11 @@ func wrk(t *testing.T, url, host string, length time.Duration) sample {
 	var s sample
 	s.p99, err = time.ParseDuration(fields[1])
 	must(t, err)
-	s.rate, err = strconv.ParseFloat(fields[2], 64)
+	s.rate, err = strconv.ParseFloat(fields[3], 64)
 	must(t, err)
+	requests, err := strconv.ParseFloat(fields[2], 64)
+	must(t, err)
+	s.cpu = float64((p.cpu(t) - before).Microseconds()) / requests
 	return s
 }
 
@@ -161,7 +187,7 @@ func TestPeers(t *testing.T) {
 	testenv.Eventually(t, "the upstream listens", func() bool { return accepts(upstream) })
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	defer table.Flush()
-	fmt.Fprintln(table, "routes\tresponse\tproxy\trequests/s\tp99 ms\t")
+	fmt.Fprintln(table, "routes\tresponse\tproxy\trequests/s\tp99 ms\tCPU µs/request\t")
 	for count := range strings.SplitSeq(*benchRoutes, ",") {
 		routes, err := strconv.Atoi(count)
 		must(t, err)
@@ -170,30 +196,32 @@ func TestPeers(t *testing.T) {
 }
 
 func comparePeers(t *testing.T, table *tabwriter.Writer, upstream string, routes int) {
-	var names, addrs []string
+	var names []string
+	var proxies []proxy
 	host := benchHost(routes)
 	for _, peer := range peers {
 		if !regexp.MustCompile(*benchOnly).MatchString(peer.name) {
 			continue
 		}
-		addr := peer.start(t, upstream, routes)
+		p := peer.start(t, upstream, routes)
 		testenv.Eventually(t, peer.name+" routes", func() bool {
-			return accepts(addr) && len(call(t, addr, "GET /1MB HTTP/1.1\r\nHost: "+host+"\r\n\r\n").reply().body) == 1_000_000
+			return accepts(p.addr) && len(call(t, p.addr, "GET /1MB HTTP/1.1\r\nHost: "+host+"\r\n\r\n").reply().body) == 1_000_000
 		})
-		wrk(t, "http://"+addr+"/small", host, time.Second)
-		names, addrs = append(names, peer.name), append(addrs, addr)
+		wrk(t, p, "small", host, time.Second)
+		names, proxies = append(names, peer.name), append(proxies, p)
 	}
 	for _, size := range []string{"small", "1MB"} {
-		samples := make([][]sample, len(addrs))
+		samples := make([][]sample, len(proxies))
 		for range *benchRounds {
-			for i, addr := range addrs {
-				samples[i] = append(samples[i], wrk(t, "http://"+addr+"/"+size, host, *benchTime))
+			for i, p := range proxies {
+				samples[i] = append(samples[i], wrk(t, p, size, host, *benchTime))
 			}
 		}
 		for i, name := range names {
-			fmt.Fprintf(table, "%d\t%s\t%s\t%.0f\t%.2f\t\n", routes, size, name,
+			fmt.Fprintf(table, "%d\t%s\t%s\t%.0f\t%.2f\t%.0f\t\n", routes, size, name,
 				median(samples[i], func(s sample) float64 { return s.rate }),
-				median(samples[i], func(s sample) float64 { return s.p99.Seconds() * 1000 }))
+				median(samples[i], func(s sample) float64 { return s.p99.Seconds() * 1000 }),
+				median(samples[i], func(s sample) float64 { return s.cpu }))
 		}
 	}
 }
