@@ -8,6 +8,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/failpoint"
 )
 
 // keptLocal is how many of an app's newest checkpoints stay on local disk once they are stored.
@@ -47,9 +48,25 @@ func (m *Manager) uploadBehind(ctx context.Context, e *entry) error {
 	return m.behind(ctx, e, func(step stepper) error { return m.upload(ctx, m.Clustered, step) })
 }
 
+// headRule says when an upload includes the live image.
+type headRule int
+
+const (
+	noHead headRule = iota
+	sleepingHead
+	anyHead
+)
+
 // upload stores the app's checkpoints and, with head, its live image if that is asleep. Then it
 // prunes, and publishes the ledger.
 func (m *Manager) upload(ctx context.Context, head bool, step stepper) error {
+	if head {
+		return m.uploadWith(ctx, sleepingHead, step)
+	}
+	return m.uploadWith(ctx, noHead, step)
+}
+
+func (m *Manager) uploadWith(ctx context.Context, head headRule, step stepper) error {
 	for {
 		var next *storage.Checkpoint
 		var dir storage.Dir
@@ -64,11 +81,13 @@ func (m *Manager) upload(ctx context.Context, head bool, step stepper) error {
 			return m.publish(ctx, step)
 		}
 		up, err := dir.Put(ctx, next.Image, nil)
+		failpoint.Reach(failpoint.UploadStored)
 		if next.Kind == "" {
 			err = errors.Join(err, dir.Discard(next.Image))
 		}
 		if err != nil {
-			return err
+			// The ref keeps from collection what the local files are based on, so it must not wait for this one.
+			return explainFullDisk(errors.Join(err, m.publish(ctx, step)))
 		}
 		if err := step(func(o *owned) error { return o.uploaded(ctx, next, up) }); err != nil {
 			return err
@@ -76,9 +95,9 @@ func (m *Manager) upload(ctx context.Context, head bool, step stepper) error {
 	}
 }
 
-// nextUpload returns a checkpoint that is not stored. The last, if *head, is a passing copy of
+// nextUpload returns a checkpoint that is not stored. The last, if *head allows, is a passing copy of
 // the live image, which has no Kind.
-func (o *owned) nextUpload(ctx context.Context, head *bool) (*storage.Checkpoint, error) {
+func (o *owned) nextUpload(ctx context.Context, head *headRule) (*storage.Checkpoint, error) {
 	if o.summarize(); !o.e.summary().exists {
 		return nil, o.e.summary().problem
 	}
@@ -92,12 +111,14 @@ func (o *owned) nextUpload(ctx context.Context, head *bool) (*storage.Checkpoint
 			return &own, nil
 		}
 	}
-	if inst := o.e.vm.Load(); !*head || !o.e.summary().unsaved || inst != nil && !inst.paused.Load() {
+	inst := o.e.vm.Load()
+	running := inst != nil && !inst.paused.Load()
+	if *head == noHead || !o.e.summary().unsaved || running && *head == sleepingHead {
 		return nil, nil
 	}
-	*head = false
+	*head = noHead
 	c, mark, err := o.capture(ctx, o.dir, false)
-	if err == nil && l.Live.MarkIn == "" && !mark.Time.Equal(o.e.summary().rested) {
+	if err == nil && !running && l.Live.MarkIn == "" && !mark.Time.Equal(o.e.summary().rested) {
 		err = o.dir.WriteMark(l.Live, mark) // it had none, and is at rest all the same
 	}
 	return c, err
@@ -140,6 +161,7 @@ func (m *Manager) publish(ctx context.Context, step stepper) error {
 	}); err != nil || ref == nil {
 		return err
 	}
+	failpoint.Reach(failpoint.UploadRecorded)
 	if err := dir.Publish(ctx, *ref); err != nil {
 		return err
 	}
@@ -159,6 +181,16 @@ func (m *Manager) publish(ctx context.Context, step stepper) error {
 		}
 		return o.setChanged(ctx, false)
 	})
+}
+
+// Save puts an app's present state in the store, memory included, and leaves it running or asleep.
+func (m *Manager) Save(ctx context.Context, id string) error {
+	if _, err := m.mine(id); err != nil {
+		return err
+	}
+	ctx, cancel := m.within(ctx)
+	defer cancel()
+	return m.behind(ctx, m.entry(id), func(step stepper) error { return m.uploadWith(ctx, anyHead, step) })
 }
 
 func (m *Manager) archiveIdle(ctx context.Context, e *entry) error {
@@ -189,6 +221,7 @@ func (m *Manager) archive(ctx context.Context, why string, step stepper) error {
 		if err := o.commit(l, func(l *storage.Ledger) { l.Live, l.Published = l.Head.Image.Copy(), false }); err != nil {
 			return err
 		}
+		failpoint.Reach(failpoint.ArchiveCommitted)
 		o.event(string(app.Archived), why)
 		return errors.Join(o.dir.Discard(local), o.prune(l, 0))
 	}); err != nil {

@@ -20,6 +20,8 @@ const (
 	roomPatience = 10 * time.Second
 	// A VM that was used this recently is not put to sleep for another: its visitors may be about to enter.
 	evictionGrace = 50 * time.Millisecond
+	// Nor is one that was restless this recently: each try may cost the waiting app guestPatience.
+	restlessGrace = 5 * time.Minute
 	diskCheck     = 10 * time.Second
 )
 
@@ -103,7 +105,7 @@ func (m *Manager) evict(ctx context.Context) (freed bool) {
 		}
 		_ = m.locked(e, func(o *owned) error { // a failure is in that app's events
 			inst := e.vm.Load()
-			if inst == nil || !inst.paused.Load() && (inst.release.Config.AlwaysOn || inst.watch.busy() != "") ||
+			if inst == nil || !inst.paused.Load() && inst.mustStayAwake() ||
 				!inst.door.shutIf(func() bool { return time.Since(e.lastUse.get()) > evictionGrace }) {
 				return nil
 			}
@@ -116,6 +118,10 @@ func (m *Manager) evict(ctx context.Context) (freed bool) {
 		}
 	}
 	return false
+}
+
+func (inst *instance) mustStayAwake() bool {
+	return inst.release.Config.AlwaysOn || inst.watch.busy() != "" || time.Since(inst.restless.get()) < restlessGrace
 }
 
 // needDisk refuses new work on a disk that running apps need the rest of.
@@ -152,7 +158,9 @@ func (m *Manager) watchDisk() {
 			}
 			if err := m.behind(m.ctx, e, func(step stepper) error { return m.archive(m.ctx, "the disk is filling", step) }); err != nil {
 				m.Log.Warn("could not archive an app to free the disk", "error", err)
-				break
+				if errors.Is(err, syscall.ENOSPC) || m.ctx.Err() != nil {
+					break
+				}
 			}
 			m.Store.Evict(int64(max(lack(), 0)))
 		}

@@ -9,6 +9,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/failpoint"
 )
 
 // capture copies the live image, as it is at one instant, into dst.
@@ -42,7 +43,9 @@ func (o *owned) capture(ctx context.Context, dst storage.Dir, trim bool) (*stora
 	}
 	defer sealed.Release()
 	c.Created, c.Rested, c.DiskBytes = time.Now(), mark.Time, sealed.DiskBytes()
+	failpoint.Reach(failpoint.CopySealed)
 	c.Image, err = sealed.Link(dst, mark)
+	failpoint.Reach(failpoint.CopyLinked)
 	return c, mark, explainFullDisk(err)
 }
 
@@ -188,7 +191,9 @@ func (m *Manager) DeleteCheckpoint(ctx context.Context, id, name string) error {
 		if err != nil {
 			return err
 		}
-		o.endRetiring()
+		if o.e.isRetiring(c.Image) {
+			o.endRetiring()
+		}
 		if err := o.commit(l, func(l *storage.Ledger) { dropCheckpoint(l, c) }); err != nil {
 			return err
 		}

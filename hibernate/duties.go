@@ -16,7 +16,7 @@ type duty struct {
 	run func(m *Manager, ctx context.Context, e *entry) error
 }
 
-const dutyCount = 8
+const dutyCount = 9
 
 func duties() [dutyCount]duty {
 	return [...]duty{
@@ -26,6 +26,7 @@ func duties() [dutyCount]duty {
 		{"run cron entries", cronDue, (*Manager).runCron},
 		{"take a scheduled checkpoint", checkpointDue, (*Manager).scheduledCheckpoint},
 		{"upload and prune checkpoints", uploadDue, (*Manager).uploadBehind},
+		{"record the live release", announceDue, (*Manager).announceLive},
 		{"expire the preview", previewDue, (*Manager).expirePreview},
 		{"purge the removed app", purgeDue, (*Manager).purge},
 	}

@@ -7,6 +7,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/failpoint"
 )
 
 // Fork makes a new app of a copy of an app's memory, disks and volumes. The copy is as private
@@ -36,6 +37,7 @@ func (m *Manager) Fork(ctx context.Context, id, name string) (*app.Record, error
 		if err := o.dir.Commit(&storage.Ledger{Fence: child.Fence, Live: img}); err != nil {
 			return err
 		}
+		failpoint.Reach(failpoint.ForkCommitted)
 		return m.announce(ctx, child.ID, img.Release)
 	})
 	if err != nil {

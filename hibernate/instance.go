@@ -13,6 +13,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/failpoint"
 	"torpor/runtime"
 )
 
@@ -59,7 +60,9 @@ type instance struct {
 	door    door
 	logs    logRelay
 	paused  atomic.Bool
-	trouble atomic.Pointer[error] // why the app in it does not answer
+	// restless is when it last did not answer a call to sleep.
+	restless instant
+	trouble  atomic.Pointer[error] // why the app in it does not answer
 
 	allowing sync.Mutex // guards allowed
 	allowed  []netip.AddrPort
@@ -186,11 +189,13 @@ func (inst *instance) load(ctx context.Context, l launch, mark *storage.Mark, cl
 func (inst *instance) resume(ctx context.Context, clock *stopwatch) error {
 	ctx, cancel := inst.patient(ctx)
 	defer cancel()
+	failpoint.Reach(failpoint.WakeUnmarked)
 	if err := inst.vm.Resume(ctx); err != nil {
 		return err
 	}
 	inst.paused.Store(false)
 	clock.lap("resume")
+	failpoint.Reach(failpoint.WakeResumed)
 	if err := inst.vm.Refresh(ctx); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/failpoint"
 )
 
 // keptReleases is how many releases can be rolled back to.
@@ -90,7 +91,7 @@ func (m *Manager) needsOldFiles(ctx context.Context, id string, change Change) (
 		return true, nil
 	}
 	l, err := m.readLedger(ctx, id)
-	return l != nil && slices.ContainsFunc(slices.Collect(maps.Keys(l.Live.Files)), storage.IsVolume), err
+	return l != nil && l.Live.HasVolumes(), err
 }
 
 // inherit gives next those files of source that pass. source is a copy, which is used up.
@@ -137,7 +138,7 @@ func (o *owned) succeed(ctx context.Context, l launch, why string, carry []strin
 	old := o.e.vm.Load()
 	if old != nil {
 		old.drain(ctx, drainPatience)
-		defer old.door.open() // in case it is still there
+		defer old.reopen() // in case it is still there
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -178,6 +179,7 @@ func (o *owned) handDown(ctx context.Context, l *launch, carry []string, pass fu
 		}
 		o.drop()
 	}
+	failpoint.Reach(failpoint.ReleaseStopped)
 	source, err := o.dir.Clone(ctx, o.e.ledger.Live, o.dir)
 	if err != nil {
 		return err
@@ -243,13 +245,19 @@ func (o *owned) promote(ctx context.Context, inst *instance, reason string) erro
 		return err
 	}
 	old, former, next := o.e.vm.Load(), ledger.Live, inst.files.Image
+	if next.HasVolumes() {
+		if err := o.dir.Protect(ctx, next); err != nil {
+			return explainFullDisk(err)
+		}
+	}
 	if next.Deployed.IsZero() { // what it wrote while starting is not users' data
 		next.Deployed, inst.opened.Deployed = time.Now(), time.Now()
 	}
+	failpoint.Reach(failpoint.ReleaseReady)
 	running := old != nil && !old.paused.Load()
 	if err := o.commit(ledger, func(l *storage.Ledger) {
 		l.Live, l.Published = next, false
-		if former == nil || reason == "" || !former.Local() && l.Head == nil {
+		if former == nil || reason == "" || l.Head == nil && o.neverRan(former) {
 			return
 		}
 		kept := *former
@@ -260,6 +268,7 @@ func (o *owned) promote(ctx context.Context, inst *instance, reason string) erro
 	}); err != nil {
 		return err
 	}
+	failpoint.Reach(failpoint.ReleaseCommitted)
 	o.install(inst, next.Release.Reason)
 	if running {
 		o.retire(old)
@@ -276,23 +285,8 @@ func (o *owned) promote(ctx context.Context, inst *instance, reason string) erro
 	return nil
 }
 
-// number makes a release the app's next.
-func (o *owned) number(release app.Release, reason string) app.Release {
-	release.Number, release.Created, release.Reason = o.rec.Release.Number+1, time.Now(), reason
-	if o.e.ledger != nil {
-		release.Number = max(release.Number, o.e.ledger.Live.Release.Number+1)
-	}
-	return release
-}
-
-// announce puts the live release in the app's record.
-func (m *Manager) announce(ctx context.Context, id string, release app.Release) error {
-	_, err := m.Catalog.Update(ctx, id, func(r *app.Record) error {
-		if release.Number > r.Release.Number {
-			r.Release, r.History = release, append(r.History, release.ReleaseNote)
-			r.History = r.History[max(0, len(r.History)-keptReleases):]
-		}
-		return nil
-	})
-	return err
+// neverRan tells an image that is still its seed from one whose data is all in the store, as
+// that of a fork of an archived app is.
+func (o *owned) neverRan(img *storage.Image) bool {
+	return !img.Local() && (!o.e.summary().exists || string(img.MarkIn) == img.Release.Generation)
 }

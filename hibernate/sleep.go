@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/failpoint"
 )
 
 // How long open requests get to finish: before a commanded sleep gives up, before an app is
@@ -32,7 +34,7 @@ func (m *Manager) Sleep(ctx context.Context, id string, to app.State) error {
 	return own(ctx, id, func(ctx context.Context, o *owned) error {
 		o.reap()
 		if inst := o.e.vm.Load(); inst != nil && !inst.drain(ctx, sleepPatience) {
-			inst.door.open()
+			inst.reopen()
 			_, why := inst.door.visitors()
 			return app.Mark(app.ErrInvalid, fmt.Errorf("%s stays awake for %s: try again when that has ended", o.rec.Name, why))
 		}
@@ -60,6 +62,13 @@ func (inst *instance) drain(ctx context.Context, patience time.Duration) bool {
 	return false
 }
 
+// reopen undoes a drain. The door of a paused VM stays shut, so that a visit wakes it.
+func (inst *instance) reopen() {
+	if !inst.paused.Load() {
+		inst.door.open()
+	}
+}
+
 // sleep pauses a VM whose door is shut and, for a deeper state, deletes it. If the snapshot
 // cannot be saved, the app runs on.
 func (o *owned) sleep(ctx context.Context, to app.State, why string, trim bool) error {
@@ -73,6 +82,9 @@ func (o *owned) sleep(ctx context.Context, to app.State, why string, trim bool) 
 			err = explainFullDisk(fmt.Errorf("%s could not be put to sleep: %w", o.rec.Name, err))
 			o.event("sleep-failed", err.Error())
 			inst.carryOn()
+			if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
+				inst.restless.set(time.Now())
+			}
 			return err
 		}
 	}
@@ -95,12 +107,15 @@ func (inst *instance) rest(ctx context.Context, trim bool) (*storage.Mark, error
 	if err != nil {
 		return nil, err
 	}
+	failpoint.Reach(failpoint.SleepSaved)
 	if err := inst.files.Flush(); err != nil {
 		return nil, err
 	}
+	failpoint.Reach(failpoint.SleepFlushed)
 	if err := inst.dir.WriteMark(inst.files.Image, mark); err != nil {
 		return nil, err
 	}
+	failpoint.Reach(failpoint.SleepMarked)
 	inst.paused.Store(true)
 	inst.watch.paused(mark.Time)
 	return mark, nil

@@ -18,6 +18,7 @@ type summary struct {
 	restorable bool      // the live image has a snapshot
 	unsaved    bool      // the live image is newer than anything in the store
 	behind     bool      // a checkpoint or the ref has yet to be uploaded
+	release    int       // the live image's number
 	diskBytes  int64
 	durable    time.Time
 	rested     time.Time // when the live image's mark was written
@@ -48,7 +49,7 @@ func (o *owned) summarize() {
 
 func (o *owned) describe(sum *summary, l *storage.Ledger) {
 	sum.exists, sum.local, sum.behind = true, l.Live.Local(), !l.Published
-	sum.checkpoint, sum.prune = l.Live.Deployed, nextPrune(l)
+	sum.checkpoint, sum.prune, sum.release = l.Live.Deployed, nextPrune(l), l.Live.Release.Number
 	_, sum.restorable = l.Live.Files[app.MemoryFile]
 	if inst := o.e.vm.Load(); inst == nil || inst.paused.Load() {
 		sum.diskBytes = o.dir.Bytes(l.Live)

@@ -84,13 +84,17 @@ func (o *owned) start(ctx context.Context, clock *stopwatch) (*instance, error) 
 		return o.claim(ctx)
 	}
 	inst, err := o.m.run(ctx, l, clock)
-	if err != nil && !before.Live.Local() && ledger.Live.Local() {
+	if err == nil {
+		return inst, nil
+	}
+	o.e.ledger = nil // the attempt has changed it, perhaps with no commit
+	if !before.Live.Local() && ledger.Live.Local() {
 		// No visitor has seen this attempt, and the store still has the app with its memory.
 		if o.dir.Commit(&before) == nil {
 			_ = o.dir.Discard(ledger.Live) // otherwise the next start-up sweeps it
 		}
 	}
-	return inst, err
+	return nil, err
 }
 
 // run restores an image or, failing that, boots it and says why.

@@ -3,7 +3,6 @@ package storage
 import (
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"path/filepath"
 
@@ -110,10 +109,7 @@ func (d Dir) SealAtRest(ctx context.Context, img *Image) (s *Sealed, mark *Mark,
 		fs, err = d.openLocal(ctx, img)
 	}
 	if fs == nil && (mark == nil || mark.Snapshot == nil || errors.Is(err, ErrMemory)) {
-		disks := *img
-		disks.Files = maps.Clone(img.Files)
-		delete(disks.Files, app.MemoryFile)
-		if fs, err = d.openLocal(ctx, &disks); err == nil && (mark == nil || mark.Snapshot != nil) {
+		if fs, err = d.openLocal(ctx, img.withoutMemory()); err == nil && (mark == nil || mark.Snapshot != nil) {
 			mark = fs.NewMark()
 		}
 	}

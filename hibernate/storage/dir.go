@@ -78,8 +78,15 @@ func (d Dir) filePath(img *Image, name string) string {
 // IsVolume tells a volume's file from memory and root disks.
 func IsVolume(name string) bool { return strings.HasPrefix(name, "volume-") }
 
-// Discard deletes the local files of an image that no ledger names.
-func (d Dir) Discard(img *Image) error { return d.discard(img.ID) }
+// Discard deletes the local files of an image, unless the ledger names them: a commit that
+// reported a failure may have taken effect.
+func (d Dir) Discard(img *Image) error {
+	l, err := d.Load()
+	if err != nil || l != nil && l.hasFiles(img.ID) {
+		return err
+	}
+	return d.discard(img.ID)
+}
 
 func (d Dir) discard(id string) error {
 	return errors.Join(os.RemoveAll(filepath.Join(d.path, id)), os.RemoveAll(filepath.Join(d.volumes, id)))
@@ -87,14 +94,10 @@ func (d Dir) discard(id string) error {
 
 // Sweep deletes the images that an interrupted change left behind. None may be under way.
 func (d Dir) Sweep(l *Ledger) error {
-	named := map[string]bool{ledgerName: true}
-	for _, img := range l.images() {
-		named[img.ID] = img.Local()
-	}
 	for _, dir := range []string{d.path, d.volumes} {
 		entries, _ := os.ReadDir(dir) // an app need not have either
 		for _, entry := range entries {
-			if !named[entry.Name()] {
+			if entry.Name() != ledgerName && !l.hasFiles(entry.Name()) {
 				if err := d.discard(entry.Name()); err != nil {
 					return err
 				}

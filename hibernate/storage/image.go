@@ -2,6 +2,7 @@ package storage
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"torpor/app"
@@ -49,11 +50,24 @@ func (img *Image) Local() bool {
 	return false
 }
 
+// HasVolumes reports whether any of the image's files is a volume.
+func (img *Image) HasVolumes() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(img.Files)), IsVolume)
+}
+
 // Copy returns the same description under a new ID. Local files have yet to be linked there.
 func (img *Image) Copy() *Image {
 	other := *img
 	other.ID, other.Files = app.NewID(), maps.Clone(img.Files)
 	return &other
+}
+
+// withoutMemory describes the same image's disks alone.
+func (img *Image) withoutMemory() *Image {
+	disks := *img
+	disks.Files = maps.Clone(img.Files)
+	delete(disks.Files, app.MemoryFile)
+	return &disks
 }
 
 // InStore describes the image as manifest holds it, with nothing local.

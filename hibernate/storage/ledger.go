@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -70,6 +71,10 @@ func (l *Ledger) images() []*Image {
 	return images
 }
 
+func (l *Ledger) hasFiles(imageID string) bool {
+	return slices.ContainsFunc(l.images(), func(img *Image) bool { return img.ID == imageID && img.Local() })
+}
+
 // Durable returns the newest state that the store holds, or nil.
 func (l *Ledger) Durable() *Checkpoint {
 	newest := l.Head
@@ -126,6 +131,13 @@ func (d Dir) Commit(l *Ledger) error {
 	}
 	if err := os.MkdirAll(d.path, 0o700); err != nil {
 		return err
+	}
+	if l.Live.HasVolumes() { // an overlay makes durable only its own name
+		for _, dir := range []string{d.volumes, filepath.Dir(d.volumes)} {
+			if err := syncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
 	}
 	if err := renameio.WriteFile(filepath.Join(d.path, ledgerName), data, 0o600, renameio.WithTempDir(d.path)); err != nil {
 		return err

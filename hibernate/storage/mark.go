@@ -145,6 +145,10 @@ func (d Dir) WriteMark(img *Image, m *Mark) error {
 // ClearMark comes before any change to the image's files.
 func (d Dir) ClearMark(img *Image) error {
 	err := overwrite(d.markPath(img), make([]byte, len(markMagic)), 0)
+	// On a full disk, the mark may be an empty file, or the filesystem may copy on write.
+	if errors.Is(err, unix.ENOSPC) && os.Remove(d.markPath(img)) == nil {
+		err = syncDir(filepath.Dir(d.markPath(img)))
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

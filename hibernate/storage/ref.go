@@ -12,7 +12,10 @@ import (
 // An app's ref in the store holds a ledger of its durable state, from which any node can go
 // on. It also keeps from collection all that the app's local files are based on.
 
-func (d Dir) refName() string { return "apps/" + d.id }
+// RefPrefix is followed by an app's ID in the name of its ref.
+const RefPrefix = "apps/"
+
+func (d Dir) refName() string { return RefPrefix + d.id }
 
 // Ref is a ledger made ready for Publish.
 type Ref struct{ ref seeds.Ref }
@@ -35,8 +38,7 @@ func (l *Ledger) Ref() (Ref, error) {
 			remote.Checkpoints = append(remote.Checkpoints, c.InStore())
 		}
 	}
-	slices.Sort(ref.Keep)
-	ref.Keep = slices.DeleteFunc(slices.Compact(ref.Keep), func(id seeds.ID) bool { return id == "" })
+	ref.Keep = distinct(ref.Keep)
 	newest := l.Durable()
 	if newest == nil {
 		return Ref{ref}, nil
@@ -57,13 +59,39 @@ func (c *Checkpoint) InStore() *Checkpoint {
 
 // Publish replaces the app's ref. It fails with seeds.ErrFenced if a later owner has written it.
 func (d Dir) Publish(ctx context.Context, next Ref) error {
-	current, err := d.store.Ref(ctx, d.refName())
-	if err != nil && !errors.Is(err, seeds.ErrNotFound) {
-		return err
+	return d.swapRef(ctx, func(seeds.Ref) (seeds.Ref, bool) { return next.ref, true })
+}
+
+func (d Dir) swapRef(ctx context.Context, change func(seeds.Ref) (next seeds.Ref, changed bool)) error {
+	for {
+		current, err := d.store.Ref(ctx, d.refName())
+		if err != nil && !errors.Is(err, seeds.ErrNotFound) {
+			return err
+		}
+		next, changed := change(current)
+		if !changed {
+			return nil
+		}
+		next.Version = current.Version
+		if _, err := d.store.SwapRef(ctx, d.refName(), next); !errors.Is(err, seeds.ErrConflict) {
+			return err
+		}
 	}
-	next.ref.Version = current.Version
-	_, err = d.store.SwapRef(ctx, d.refName(), next.ref)
-	return err
+}
+
+// Protect adds what an image needs from the store to what the app's ref keeps. It comes before
+// the commit of an image whose bases nothing else names, since Publish may fail for long.
+func (d Dir) Protect(ctx context.Context, img *Image) error {
+	return d.swapRef(ctx, func(ref seeds.Ref) (seeds.Ref, bool) {
+		kept := len(ref.Keep)
+		ref.Keep = distinct(append(ref.Keep, img.manifests()...))
+		return ref, len(ref.Keep) != kept
+	})
+}
+
+func distinct(ids []seeds.ID) []seeds.ID {
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id seeds.ID) bool { return id == "" })
 }
 
 // Fetch returns the app's durable state, or nil if the store has none.
