@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
@@ -18,7 +19,7 @@ import (
 // when Docker or the operator wants routing, and the rule is then lifted.
 
 func openedSet() *nftables.Set {
-	return &nftables.Set{Table: ipTable(tableName), Name: "opened", KeyType: nftables.TypeIFName}
+	return &nftables.Set{Table: ipTable(tableName), Name: "opened", KeyType: nftables.TypeIFName, KeyByteOrder: binaryutil.NativeEndian}
 }
 
 // forward brings the shared table and the interfaces up to date.

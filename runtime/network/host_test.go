@@ -18,6 +18,9 @@ func TestHost_ForwardsForGuestsOnly(t *testing.T) {
 	if outside.reaches(database+":5432") || private.reaches(webServer+":443") {
 		t.Error("the host has become a router")
 	}
+	if set := host.sh("nft list set ip torpor opened"); !strings.Contains(set, `"wan"`) {
+		t.Errorf("the operator cannot see which interfaces were changed:\n%s", set)
+	}
 
 	host.sh("echo 1 >/proc/sys/net/ipv4/ip_forward") // as Docker does when it starts
 	defer host.sh("echo 0 >/proc/sys/net/ipv4/ip_forward")
