@@ -30,11 +30,15 @@ func BenchmarkRedeploy(b *testing.B) {
 	before := r.storedBytes()
 	for b.Loop() {
 		r.write("index.html", time.Now().String())
-		rec, _ = r.deploy(source.Request{})
+		r.deploy(source.Request{})
 	}
+	withMemory := r.storedBytes()
+	r.write("index.html", "once more")
+	r.deploy(source.Request{KeepData: true}) // bakes no memory
+	b.ReportMetric(float64(r.storedBytes()-withMemory)/1e6, "MB-of-disk/op")
 	b.ReportMetric(first.Seconds(), "s/first-deploy")
 	b.ReportMetric(boot.Seconds(), "s/cold-start")
-	b.ReportMetric(float64(r.storedBytes()-before)/1e6/float64(b.N), "MB-stored-with-memory/op")
+	b.ReportMetric(float64(withMemory-before)/1e6/float64(b.N), "MB-with-memory/op")
 }
 
 func (r *rig) storedBytes() (total int64) {

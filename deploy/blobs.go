@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"torpor/app"
@@ -71,10 +72,12 @@ func (b blobs) Receive(ctx context.Context, scope string, upload io.Reader) erro
 		}
 		return cmp.Or(err, ctx.Err())
 	})
+	var commits errgroup.Group
+	commits.SetLimit(64) // syncs that wait together share one flush of the disk
 	for digest, temp := range arrived {
-		err = cmp.Or(err, commit(temp, b.path(scope, digest)))
+		commits.Go(func() error { return commit(temp, b.path(scope, digest)) })
 	}
-	if errors.Is(err, unix.ENOSPC) {
+	if err = cmp.Or(err, commits.Wait()); errors.Is(err, unix.ENOSPC) {
 		return app.Mark(app.ErrNoRoom, fmt.Errorf("the server's disk is full: free some space there, and deploy again: %w", err))
 	}
 	return err

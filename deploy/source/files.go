@@ -10,9 +10,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
+	"golang.org/x/sys/unix"
 
 	"torpor/app"
 )
@@ -30,6 +32,7 @@ type walker struct {
 	// tracked holds what git has although it is ignored, and the directories on the way to it.
 	tracked map[string]bool
 	files   map[string]File
+	stamps  map[string]stamp // of the regular files
 	bytes   int64
 }
 
@@ -44,12 +47,13 @@ func (t *Template) listFiles(ctx context.Context) error {
 		return nil // the image has the files
 	}
 	w := &walker{
-		Template: t, files: map[string]File{}, tracked: map[string]bool{},
+		Template: t, files: map[string]File{}, stamps: map[string]stamp{}, tracked: map[string]bool{},
 		never: parseRules(nil, neverUploaded...), omitted: parseRules(nil, t.omit...),
 	}
 	for _, pattern := range t.plan.Config.Include {
 		w.include = append(w.include, parseRules(nil, "/"+strings.TrimPrefix(path.Clean(pattern), "/"))...)
 	}
+	start := time.Now()
 	inherited, err := w.readIgnoreFiles(ctx)
 	if err != nil {
 		return err
@@ -57,17 +61,13 @@ func (t *Template) listFiles(ctx context.Context) error {
 	if err := w.walk(ctx, nil, verdict{gitignore: inherited}); err != nil {
 		return err
 	}
-	for name, file := range t.generated {
-		info, err := os.Stat(file)
-		if err != nil {
-			return err
-		}
-		if err := w.add(File{Path: name, Size: info.Size(), Executable: info.Mode()&0o100 != 0, SHA256: unhashed}); err != nil {
+	for name := range t.generated {
+		if err := w.addRegular(name); err != nil {
 			return err
 		}
 	}
 	t.plan.Files = slices.SortedFunc(maps.Values(w.files), func(a, b File) int { return strings.Compare(a.Path, b.Path) })
-	return t.hashFiles(ctx)
+	return t.hashFiles(ctx, w.stamps, start)
 }
 
 // readIgnoreFiles reads .dockerignore, and returns the rules of the repository above the template.
@@ -114,11 +114,13 @@ func (w *walker) walk(ctx context.Context, dir []string, outer verdict) error {
 	if err != nil {
 		return fmt.Errorf("%w: make it readable, or name it in .gitignore", err)
 	}
-	text, err := w.readText(path.Join(path.Join(dir...), ".gitignore"))
-	if err != nil {
-		return err
+	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ".gitignore" && e.Type().IsRegular() }) {
+		text, err := w.readText(path.Join(path.Join(dir...), ".gitignore"))
+		if err != nil {
+			return err
+		}
+		outer.gitignore = slices.Concat(outer.gitignore, parseRules(slices.Concat(w.above, dir), strings.Split(text, "\n")...))
 	}
-	outer.gitignore = append(slices.Clip(outer.gitignore), parseRules(slices.Concat(w.above, dir), strings.Split(text, "\n")...)...)
 	for _, entry := range entries {
 		segments, isDir := append(slices.Clip(dir), entry.Name()), entry.IsDir()
 		name := path.Join(segments...)
@@ -166,19 +168,24 @@ func (w *walker) addEntry(name string, entry fs.DirEntry) error {
 		}
 		return w.add(File{Path: name, Link: target})
 	case entry.Type().IsRegular():
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		return w.add(File{Path: name, Size: info.Size(), Executable: info.Mode()&0o111 != 0, SHA256: unhashed})
+		return w.addRegular(name)
 	}
 	return nil // a socket, pipe or device means nothing on another machine
+}
+
+func (w *walker) addRegular(name string) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(w.content(name), &stat); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	w.stamps[name] = stamp{stat.Ino, stat.Size, stat.Ctim.Nano()}
+	return w.add(File{Path: name, Size: stat.Size, Executable: stat.Mode&0o111 != 0})
 }
 
 // add lists a file with its directories. The limits are checked before anything is read.
 func (w *walker) add(f File) error {
 	w.files[f.Path] = f
-	for dir := path.Dir(f.Path); dir != "." && w.files[dir] != (File{Path: dir}); dir = path.Dir(dir) {
+	for dir := path.Dir(f.Path); dir != "." && w.files[dir].Path == ""; dir = path.Dir(dir) {
 		w.files[dir] = File{Path: dir}
 	}
 	if w.bytes += f.Size; w.bytes > int64(MaxUpload) {

@@ -17,11 +17,7 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 )
-
-// unhashed marks a regular file until hashFiles has read it.
-const unhashed = "?"
 
 // stamp changes whenever a file's content does: no program can set the change time.
 type stamp struct {
@@ -33,24 +29,19 @@ type stamp struct {
 const settled = 2 * time.Second
 
 // hashFiles reads only the files that changed since the last deploy from this directory.
-func (t *Template) hashFiles(ctx context.Context) error {
+// The stamps are those of the regular files, taken since start.
+func (t *Template) hashFiles(ctx context.Context, stamps map[string]stamp, start time.Time) error {
 	cache := hashCache(t.dir)
 	known := cache.load()
 	files := t.plan.Files
-	stamps := make([]stamp, len(files))
-	start := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.NumCPU())
 	for i := range files {
 		f := &files[i]
-		if f.SHA256 != unhashed {
+		if _, regular := stamps[f.Path]; !regular {
 			continue
 		}
-		var stat unix.Stat_t
-		if err := unix.Stat(t.content(f.Path), &stat); err == nil {
-			stamps[i] = stamp{stat.Ino, stat.Size, stat.Ctim.Nano()}
-		}
-		if f.SHA256 = known[stamps[i]]; f.SHA256 == "" && ctx.Err() == nil {
+		if f.SHA256 = known[stamps[f.Path]]; f.SHA256 == "" && ctx.Err() == nil {
 			group.Go(func() (err error) {
 				f.SHA256, f.Size, err = hashFile(t.content(f.Path))
 				return err
@@ -62,13 +53,13 @@ func (t *Template) hashFiles(ctx context.Context) error {
 		return err
 	}
 	current := map[stamp]string{}
-	for i, f := range files {
+	for _, f := range files {
 		if f.SHA256 == "" {
 			continue
 		}
 		t.blobs[f.SHA256] = func() (io.ReadCloser, error) { return os.Open(t.content(f.Path)) }
-		if changed := stamps[i].Changed; changed != 0 && changed < start.Add(-settled).UnixNano() {
-			current[stamps[i]] = f.SHA256
+		if stamps[f.Path].Changed < start.Add(-settled).UnixNano() {
+			current[stamps[f.Path]] = f.SHA256
 		}
 	}
 	if !maps.Equal(current, known) && !isGitURL(t.options.Path) {
