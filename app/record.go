@@ -47,6 +47,10 @@ type Record struct {
 	CronOff bool             `json:"cron_off,omitempty"`
 }
 
+// MayRewind reports whether the app starts from its last durable state, unasked, when newer
+// state is out of reach.
+func (r *Record) MayRewind() bool { return r.Preview != nil || r.Release.Config.Stateless }
+
 // NewID returns a random identifier that is safe as a file name.
 func NewID() string { return strings.ToLower(rand.Text()[:16]) }
 

@@ -32,8 +32,9 @@ var (
 	ErrNotFound = errors.New("not found")
 	ErrExists   = errors.New("already exists")
 	ErrInvalid  = errors.New("invalid")
-	ErrNoRoom   = errors.New("no room")         // memory or disk; worth trying again
-	ErrMoved    = errors.New("on another node") // look up the owner again
+	ErrNoRoom   = errors.New("no room")          // memory or disk; worth trying again
+	ErrMoved    = errors.New("on another node")  // look up the owner again
+	ErrAway     = errors.New("its node is away") // down, out of reach, or without its lease or its data
 	ErrStopping = errors.New("server is stopping")
 )
 

@@ -142,7 +142,8 @@ func (v *visit) fail(err error) {
 		v.show(pageWaking)
 	case errors.Is(err, app.ErrNotFound):
 		v.show(pageUnknown)
-	case errors.Is(err, errCrowded), errors.Is(err, app.ErrNoRoom), errors.Is(err, app.ErrStopping), errors.Is(err, app.ErrMoved):
+	case errors.Is(err, errCrowded), errors.Is(err, app.ErrNoRoom), errors.Is(err, app.ErrStopping), errors.Is(err, app.ErrMoved),
+		errors.Is(err, app.ErrAway):
 		v.show(pageBusy)
 	case errors.Is(err, errTimeout):
 		v.show(pageTimeout)

@@ -26,6 +26,7 @@ type entry struct {
 	// lastUse is the end of the last visit of any kind, lastVisit of the last from outside.
 	lastUse, lastVisit instant
 	log                appLog
+	suspending         atomic.Bool // Suspend is waiting for the owner
 
 	mu       sync.Mutex // guards the rest
 	sum      summary

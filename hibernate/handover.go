@@ -19,13 +19,16 @@ func (o *owned) setChanged(ctx context.Context, changed bool) error {
 	if err != nil || rec.Changed == changed && rec.Fence == o.rec.Fence {
 		return err
 	}
-	_, err = o.m.Catalog.Update(ctx, o.e.id, func(r *app.Record) error {
+	rec, err = o.m.Catalog.Update(ctx, o.e.id, func(r *app.Record) error {
 		if r.Node != o.m.Node || r.Fence != o.rec.Fence {
 			return app.Mark(app.ErrMoved, fmt.Errorf("%s has moved to node %s", r.Name, r.Node))
 		}
 		r.Changed = changed
 		return nil
 	})
+	if err == nil {
+		o.rec = rec
+	}
 	return err
 }
 
@@ -33,6 +36,19 @@ func (o *owned) setChanged(ctx context.Context, changed bool) error {
 func (o *owned) adopt(ctx context.Context, stale *storage.Ledger) (*storage.Ledger, error) {
 	if o.rec.Release.Generation == "" {
 		return nil, app.Mark(app.ErrNotFound, fmt.Errorf("%s has not been deployed yet", o.rec.Name))
+	}
+	if o.lost() {
+		if !o.rec.MayRewind() {
+			return nil, o.errLost()
+		}
+		if err := o.acceptLoss(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if o.m.Clustered { // a claim may come before the first commit
+		if err := o.dir.NoteUntouched(o.rec.Fence); err != nil {
+			return nil, explainFullDisk(err)
+		}
 	}
 	l, err := o.dir.Fetch(ctx)
 	if err != nil {
@@ -96,29 +112,102 @@ func keepStale(l, stale *storage.Ledger) {
 // HandOver puts an app's whole state in the store, and then calls give, which makes another
 // node its owner. Visits wait meanwhile, and then fail with app.ErrMoved.
 func (m *Manager) HandOver(ctx context.Context, id string, give func() error) error {
+	// Old checkpoints may be large, and need hold up no visit.
+	if _, err := m.mine(id); err != nil {
+		return err
+	}
+	if e := m.entry(id); e.summary().behind {
+		if err := m.uploadBehind(ctx, e); err != nil {
+			return err
+		}
+	}
+	return m.ownCheckpoints(ctx, id, func(ctx context.Context, o *owned) error { return o.handOver(ctx, give) })
+}
+
+func (o *owned) handOver(ctx context.Context, give func() error) error {
+	o.reap()
+	o.endRetiring()
+	if inst := o.e.vm.Load(); inst != nil && !inst.drain(ctx, drainPatience) {
+		if ctx.Err() != nil {
+			inst.reopen()
+			return ctx.Err()
+		}
+		inst.door.cut()
+	}
+	if err := o.sleep(ctx, app.Hibernated, "to move to another node", false); err != nil {
+		return err
+	}
+	if o.summarize(); !o.e.summary().exists && o.lost() {
+		if _, err := o.ledger(ctx); err != nil { // it is rewound with an event, or refused
+			return err
+		}
+	}
+	if err := o.m.upload(ctx, true, o.held); err != nil {
+		return err
+	}
+	if o.summarize(); o.e.summary().unsaved {
+		return fmt.Errorf("some of the state of %s did not reach the store: try again", o.rec.Name)
+	}
+	return give()
+}
+
+// Footprint is how much of a node's memory budget an app takes while it has a VM.
+func Footprint(rec *app.Record) app.Size { return rec.Release.Config.Memory + vmmOverhead }
+
+// Crowded reports whether an app has none of its state on this node, and would have to put
+// others to sleep to wake here.
+func (m *Manager) Crowded(rec *app.Record) bool {
+	e := m.entry(rec.ID)
+	if e.vm.Load() != nil || rec.Changed || rec.Release.Generation == "" {
+		return false
+	}
+	usage, sum := m.Usage(), e.summary()
+	return !sum.local && !sum.unsaved && usage.MemoryBudget-usage.MemoryUsed < Footprint(rec)
+}
+
+// Shed is HandOver for an app that is Crowded, and fails if it no longer is.
+func (m *Manager) Shed(ctx context.Context, id string, give func() error) error {
 	return m.ownCheckpoints(ctx, id, func(ctx context.Context, o *owned) error {
-		o.reap()
-		o.endRetiring()
-		if inst := o.e.vm.Load(); inst != nil && !inst.drain(ctx, drainPatience) {
-			inst.door.cut()
+		if !m.Crowded(o.rec) {
+			return fmt.Errorf("%s has found room here", o.rec.Name)
 		}
-		if err := o.sleep(ctx, app.Hibernated, "to move to another node", false); err != nil {
-			return err
-		}
-		if err := m.upload(ctx, true, o.held); err != nil {
-			return err
-		}
-		return give()
+		return o.handOver(ctx, give)
 	})
 }
 
-// Suspend hibernates every app, as a node must that may have lost them to another.
+func (m *Manager) leased() error {
+	if m.Lease == nil {
+		return nil
+	}
+	return m.Lease()
+}
+
+// Suspend hibernates every app, as a node must that may have lost them to another. It does not
+// wait, and spares those that it comes to once the lease is back.
 func (m *Manager) Suspend(ctx context.Context) {
 	for _, e := range m.all() {
-		if e.vm.Load() != nil {
-			m.background(func() {
-				_ = m.with(ctx, e, func(o *owned) error { return o.hibernateOrKill(ctx, 0) }) // its events say what failed
+		if e.vm.Load() == nil || e.suspending.Swap(true) {
+			continue
+		}
+		m.background(func() {
+			defer e.suspending.Store(false)
+			_ = m.with(ctx, e, func(o *owned) error { // its events say what failed
+				if m.leased() == nil {
+					return nil
+				}
+				return o.hibernateOrKill(ctx, 0)
 			})
+		})
+	}
+}
+
+// EndMoved returns once no VM runs here of an app that another node has taken.
+func (m *Manager) EndMoved() {
+	for _, e := range m.all() {
+		if _, err := m.mine(e.id); err != nil {
+			if inst := e.vm.Load(); inst != nil {
+				inst.vm.Kill()
+			}
 		}
 	}
 }

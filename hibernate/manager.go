@@ -42,7 +42,9 @@ type Config struct {
 	MemoryBudget app.Size
 	// Clustered nodes upload sleeping state, and mark an app as changed before it resumes.
 	Clustered bool
-	Log       *slog.Logger
+	// Lease, in a cluster, says why the node may wake no app now.
+	Lease func() error
+	Log   *slog.Logger
 }
 
 // Manager owns the apps of one node.

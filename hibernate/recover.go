@@ -72,6 +72,9 @@ func (m *Manager) follow(id string) {
 			m.Log.Error("could not apply the app's allowed addresses", "app", rec.Name, "error", err)
 		}
 	}
+	if m.Clustered {
+		m.reconcile(e, rec)
+	}
 	m.schedule(e)
 }
 

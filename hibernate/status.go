@@ -14,6 +14,7 @@ type summary struct {
 	state      app.State // when it has no VM and has not failed
 	problem    error     // with reading the ledger
 	exists     bool      // it has a ledger
+	lost       bool      // it has none, and should
 	local      bool      // some image has files here
 	restorable bool      // the live image has a snapshot
 	unsaved    bool      // the live image is newer than anything in the store
@@ -39,6 +40,8 @@ func (o *owned) summarize() {
 	}
 	if ledger != nil && ledger.Fence == o.rec.Fence {
 		o.describe(&sum, ledger)
+	} else if sum.problem == nil && o.lost() && !o.rec.MayRewind() {
+		sum.lost, sum.problem = true, o.errLost()
 	} else if o.rec.Fence > 1 {
 		sum.state = app.Archived
 	}
@@ -73,15 +76,23 @@ func (o *owned) describe(sum *summary, l *storage.Ledger) {
 	}
 }
 
-// Status describes an app of this node.
-func (m *Manager) Status(rec *app.Record) app.Status {
-	e := m.entry(rec.ID)
+// Outline describes an app of any node, as far as its record does.
+func (m *Manager) Outline(rec *app.Record) app.Status {
 	s := app.Status{
 		Name: rec.Name, URL: m.URL(rec.Name), Generation: rec.Release.Generation, Node: rec.Node,
-		MemoryBytes: int64(rec.Release.Config.Memory), Private: rec.Access.Private, LastRequest: e.lastVisit.get(),
+		MemoryBytes: int64(rec.Release.Config.Memory), Private: rec.Access.Private,
 	}
 	if rec.Preview != nil {
-		s.PreviewOf, s.Expires = rec.Preview.Of, previewExpiry(e, rec)
+		s.PreviewOf, s.Expires = rec.Preview.Of, after(rec.Preview.Touched, rec.Preview.TTL)
+	}
+	return s
+}
+
+// Status describes an app of this node.
+func (m *Manager) Status(rec *app.Record) app.Status {
+	e, s := m.entry(rec.ID), m.Outline(rec)
+	if s.LastRequest = e.lastVisit.get(); rec.Preview != nil {
+		s.Expires = previewExpiry(e, rec)
 	}
 	e.mu.Lock()
 	sum, failure := e.sum, e.failure

@@ -21,6 +21,9 @@ func (o *owned) wake(ctx context.Context, why string, clock *stopwatch) (*app.Wa
 	if !o.rec.Removed.IsZero() {
 		return nil, app.NoSuchApp(o.rec.Name)
 	}
+	if err := o.m.leased(); err != nil {
+		return nil, err
+	}
 	clock.From = string(o.e.summary().state)
 	clock.lap("wait")
 
@@ -32,7 +35,7 @@ func (o *owned) wake(ctx context.Context, why string, clock *stopwatch) (*app.Wa
 		inst, err = o.start(ctx, clock)
 	}
 	if err != nil {
-		if ctx.Err() == nil && !errors.Is(err, app.ErrMoved) {
+		if ctx.Err() == nil && !errors.Is(err, app.ErrMoved) && !errors.Is(err, app.ErrAway) {
 			o.fail(err, false)
 		}
 		return nil, err

@@ -144,13 +144,17 @@ func (c *Catalog) Create(ctx context.Context, rec *app.Record) error {
 // Update applies change to a copy of the record and stores the result. If another writer got
 // there first, change is called again with the newer record.
 func (c *Catalog) Update(ctx context.Context, id string, change func(*app.Record) error) (*app.Record, error) {
-	e, err := c.change(ctx, recordKey(id), func(e *entry) error {
+	e, err := c.change(ctx, recordKey(id), editRecord(id, change))
+	return e.Record, err
+}
+
+func editRecord(id string, change func(*app.Record) error) func(*entry) error {
+	return func(e *entry) error {
 		if e.Record == nil {
 			return app.Mark(app.ErrNotFound, fmt.Errorf("there is no app with the ID %s", id))
 		}
 		return change(e.Record)
-	})
-	return e.Record, err
+	}
 }
 
 // Purge forgets an app and its events for good.

@@ -31,6 +31,13 @@ var (
 
 // change edits a copy of an entry and stores it by compare-and-swap.
 func (c *Catalog) change(ctx context.Context, key string, edit func(*entry) error) (entry, error) {
+	return c.changeBy(ctx, key, edit, func(_ entry, args ...any) *redis.Cmd { return putScript.Run(ctx, c.redis, putKeys, args...) })
+}
+
+// putter runs put.lua, or a script that ends with it, to replace old.
+type putter func(old entry, args ...any) *redis.Cmd
+
+func (c *Catalog) changeBy(ctx context.Context, key string, edit func(*entry) error, run putter) (entry, error) {
 	for fresh := false; ; fresh = true {
 		old := c.entry(key)
 		next, err := old.clone()
@@ -45,7 +52,7 @@ func (c *Catalog) change(ctx context.Context, key string, edit func(*entry) erro
 			}
 			return entry{}, err
 		}
-		stored, err := c.put(ctx, old, next)
+		stored, err := c.put(ctx, old, next, run)
 		if err != nil {
 			return entry{}, err
 		} else if stored {
@@ -67,7 +74,7 @@ func (c *Catalog) refresh(ctx context.Context, stale entry) error {
 }
 
 // put replaces old by next, and says whether old was what Redis had.
-func (c *Catalog) put(ctx context.Context, old, next entry) (bool, error) {
+func (c *Catalog) put(ctx context.Context, old, next entry, run putter) (bool, error) {
 	data, err := next.encode()
 	if err != nil {
 		return false, err
@@ -77,12 +84,14 @@ func (c *Catalog) put(ctx context.Context, old, next entry) (bool, error) {
 		return false, err
 	}
 	mirrored := c.mirror != nil && !onlyChangedDiffers(old, next)
-	reply, err := putScript.Run(ctx, c.redis, putKeys, data, old.Rev, mirrored).StringSlice()
+	reply, err := run(old, data, old.Rev, mirrored).StringSlice()
 	switch {
 	case err != nil:
 		return false, unavailable(err)
 	case reply[0] == "stale":
 		return false, nil
+	case reply[0] == "leased":
+		return false, ErrLeased
 	case reply[0] == "taken":
 		return false, app.Mark(app.ErrExists, fmt.Errorf("%s is taken: choose another, or remove what has it", reply[1]))
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 )
 
 type serveFlags struct {
+	clusterFlags
 	data, volumes, store, redis, node, vmm string
 	listen, tlsListen, domain              string
 	accessLog, otlpEndpoint, secretKey     string
@@ -57,6 +59,7 @@ sudo torpor serve --domain apps.example.com --listen :80 --tls-listen :443 --acm
 	flags.StringVar(&f.store, "store", "", "`DIR` or s3://BUCKET/PREFIX for seeds, checkpoints and archives (default: in the data directory)")
 	flags.StringVar(&f.volumes, "volumes", "", "`DIR` for volumes (default: in the data directory)")
 	flags.StringVar(&f.node, "node", "", "this node's `NAME` (default: made at the first start, and kept)")
+	f.declare(flags)
 	flags.Var(parsed[app.Size]{&f.memoryBudget, app.ParseSize}, "memory-budget", "the `SIZE` of all guests' memory together (default: most of the machine's)")
 	flags.Var(parsed[app.Size]{&f.cacheSize, app.ParseSize}, "cache-size", "the `SIZE` of the local cache of the store (default 10GiB)")
 	flags.StringVar(&f.tlsListen, "tls-listen", "", "`ADDRESS` for HTTPS, to which HTTP then redirects")
@@ -76,7 +79,7 @@ sudo torpor serve --domain apps.example.com --listen :80 --tls-listen :443 --acm
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		f.data, f.secretKey = flagText(cmd, "data"), os.Getenv("TORPOR_SECRET_KEY")
-		if err := f.check(); err != nil {
+		if err := cmp.Or(f.checkCluster(), f.check()); err != nil {
 			return err
 		}
 		if err := doctor.Preflight(cmd.Context(), f.vmm, f.redis == ""); err != nil {

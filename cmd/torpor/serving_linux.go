@@ -20,6 +20,9 @@ func (s *server) serve(ctx context.Context) (err error) {
 	tasks.Go(func() { failed <- local.Serve(s.local) })
 	tasks.Go(func() { failed <- front.Serve(s.plain, s.secure) })
 	tasks.Go(func() { s.seeds.RunGC(ctx) })
+	if s.cluster != nil {
+		s.cluster.Start(s.peers, s.api.Peer())
+	}
 	s.announce()
 
 	select {
@@ -32,7 +35,7 @@ func (s *server) serve(ctx context.Context) (err error) {
 	s.api.Interrupt()
 	grace, endGrace := context.WithTimeout(context.Background(), s.grace)
 	defer endGrace()
-	if errors.Join(front.Shutdown(grace), local.Shutdown(grace)) != nil {
+	if errors.Join(front.Shutdown(grace), local.Shutdown(grace), s.finishPeers(grace)) != nil {
 		s.log.Warn("requests were cut off: --shutdown-grace gives them longer")
 		local.Close()
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/cluster"
 	"torpor/deploy"
 	"torpor/gateway"
 	"torpor/gateway/api"
@@ -35,6 +36,9 @@ type server struct {
 	log *slog.Logger
 
 	plain, secure net.Listener
+	peers         net.Listener // nil outside a cluster, as cluster is
+	cluster       *cluster.Node
+	lease         *cluster.Lease // nil with a Redis of its own
 	local         net.Listener
 	dir           *datadir.Dir
 	seeds         *seeds.Store
@@ -60,7 +64,7 @@ func (s *server) run(ctx context.Context) (err error) {
 	if err := s.openListeners(); err != nil {
 		return err
 	}
-	steps := []func(context.Context) error{s.openData, s.openCatalog, s.startHost, s.startApps, s.startAPI, s.startGateway}
+	steps := []func(context.Context) error{s.openData, s.openCatalog, s.startHost, s.startApps, s.joinCluster, s.startAPI, s.startGateway}
 	for _, step := range steps {
 		err := step(ctx)
 		select {
@@ -117,6 +121,9 @@ func (s *server) openCatalog(ctx context.Context) (err error) {
 		}
 		return nil
 	})
+	if err := s.takeLease(ctx); err != nil {
+		return err
+	}
 	return s.dir.Commit()
 }
 
@@ -155,12 +162,13 @@ func (s *server) startApps(ctx context.Context) (err error) {
 	}
 	s.manager, err = hibernate.New(ctx, hibernate.Config{
 		Dir: s.dir.Path(""), VolumeDir: volumes, Node: s.dir.Node, Host: s.host, Store: s.seeds, Catalog: s.catalog,
-		Key: s.dir.Key, URL: s.url, MemoryBudget: s.memoryBudget, Log: s.log,
+		Key: s.dir.Key, URL: s.url, MemoryBudget: s.memoryBudget, Clustered: s.peers != nil, Lease: s.lease.Err, Log: s.log,
 	})
 	if err != nil {
 		return err
 	}
 	s.onClose(func() error {
+		defer s.leaveCluster()
 		uploads, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 		defer cancel()
 		return s.manager.Close(uploads)
@@ -190,7 +198,7 @@ func (s *server) startAPI(ctx context.Context) (err error) {
 	vmm := s.host.Identity()
 	s.api = api.New(api.Config{
 		Info:    client.Info{Version: currentVersion(), Node: s.dir.Node, Domain: s.domain, VMM: vmm.VMM, Accel: vmm.Accel},
-		Catalog: s.catalog, Manager: s.manager, Deployer: s.deployer, Store: s.seeds, Key: s.dir.Key,
+		Catalog: s.catalog, Manager: s.manager, Deployer: s.deployer, Cluster: s.cluster, Store: s.seeds, Key: s.dir.Key,
 		Metrics: s.telemetry.Handler(), Log: s.log,
 	})
 	return nil
@@ -218,7 +226,7 @@ func (s *server) startGateway(context.Context) error {
 		accessLog = slog.New(slog.NewJSONHandler(file, nil))
 	}
 	g, err := gateway.New(gateway.Config{
-		Domain: s.domain, Catalog: s.catalog, Waker: s.manager, Admin: s.api.Remote(), Key: s.dir.Key, Store: s.seeds,
+		Domain: s.domain, Catalog: s.catalog, Waker: s.waker(), Ready: s.lease.Err, Admin: s.api.Remote(), Key: s.dir.Key, Store: s.seeds,
 		TLS: s.tls, TrustedProxies: s.trustedProxies, Limits: s.limits, Log: s.log, AccessLog: accessLog, Telemetry: s.telemetry,
 	})
 	s.gateway.Store(g)

@@ -31,8 +31,10 @@ func (s *Server) create(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	rec, err := s.Deployer.Create(ctxOf(c), req.Name, req.From)
-	return s.replyApp(c, rec, err)
+	return s.atHome(c, "", req.From, func(c echo.Context) error {
+		rec, err := s.Deployer.Create(ctxOf(c), req.Name, req.From)
+		return s.replyApp(c, rec, err)
+	})
 }
 
 func (s *Server) fork(c echo.Context, rec *app.Record) error {
@@ -57,6 +59,7 @@ func (s *Server) undelete(c echo.Context) error {
 		return err
 	}
 	name := param(c, "app")
+	s.catchUp(ctxOf(c))
 	last := new(app.Record)
 	for _, rec := range s.Catalog.All() {
 		if rec.Name == name && rec.Removed.After(last.Removed) {
@@ -73,7 +76,9 @@ func (s *Server) undelete(c echo.Context) error {
 	if s.Catalog.ByName(name) != nil {
 		return app.Mark(app.ErrExists, fmt.Errorf("another app is named %q now: give this one a new name with --as", name))
 	}
-	return s.replyApp(c, last, s.Manager.Undelete(ctxOf(c), last.ID, name))
+	return s.atOwner(c, last, func(c echo.Context, rec *app.Record) error {
+		return s.replyApp(c, rec, s.Manager.Undelete(ctxOf(c), rec.ID, name))
+	})
 }
 
 func (s *Server) wake(c echo.Context, rec *app.Record) error {
@@ -152,6 +157,9 @@ func (s *Server) restore(c echo.Context, rec *app.Record) error {
 		return err
 	} else if req.Checkpoint == "" {
 		return invalid(fmt.Errorf("name a checkpoint: `torpor checkpoints %s` shows them", rec.Name))
+	}
+	if s.Cluster != nil {
+		return s.replyApp(c, rec, s.Cluster.Restore(ctxOf(c), rec, req.Checkpoint))
 	}
 	return s.replyApp(c, rec, s.Manager.Restore(ctxOf(c), rec.ID, req.Checkpoint))
 }

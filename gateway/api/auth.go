@@ -74,13 +74,11 @@ func checkScope(c echo.Context, scope string) error {
 func (s *Server) onApp(handle func(echo.Context, *app.Record) error) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		name := param(c, "app")
+		s.catchUp(ctxOf(c))
 		rec := s.Catalog.ByName(name)
-		if rec == nil && s.Catalog.CatchUp(ctxOf(c)) == nil {
-			rec = s.Catalog.ByName(name) // another node may have just made it
-		}
 		if rec == nil || !visible(c, rec) {
 			return app.NoSuchApp(name)
 		}
-		return handle(c, rec)
+		return s.atOwner(c, rec, handle)
 	}
 }

@@ -32,6 +32,7 @@ func decode[T any](c echo.Context) (value T, err error) {
 	if err != nil || len(data) == 0 {
 		return value, err
 	}
+	c.Request().Body = io.NopCloser(bytes.NewReader(data)) // in case the call is passed to another node
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&value); err != nil {

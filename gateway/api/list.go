@@ -17,7 +17,7 @@ import (
 var states = []app.State{app.Running, app.Paused, app.Hibernated, app.Archived, app.Failed}
 
 func (s *Server) describeApp(rec *app.Record) client.App {
-	return client.App{Status: s.Manager.Status(rec), Removed: rec.Removed}
+	return client.App{Status: s.statusOf(rec), Removed: rec.Removed}
 }
 
 func (s *Server) list(c echo.Context) error {
@@ -30,11 +30,11 @@ func (s *Server) list(c echo.Context) error {
 	case f.State != "" && !slices.Contains(states, f.State):
 		return invalid(fmt.Errorf("%q is not a state: they are %v", f.State, states))
 	}
-	part := strings.ToLower(f.Name)
+	part, statusOf := strings.ToLower(f.Name), s.survey(c)
 	records := slices.DeleteFunc(s.Catalog.All(), func(rec *app.Record) bool {
 		return !visible(c, rec) || rec.Removed.IsZero() == f.Removed || !strings.Contains(rec.Name, part) ||
 			f.PreviewOf != "" && (rec.Preview == nil || rec.Preview.Of != f.PreviewOf) ||
-			f.State != "" && s.Manager.Status(rec).State != f.State
+			f.State != "" && statusOf(rec).State != f.State
 	})
 	slices.SortFunc(records, func(a, b *app.Record) int {
 		return cmp.Or(strings.Compare(a.Name, b.Name), a.Removed.Compare(b.Removed))
@@ -44,19 +44,22 @@ func (s *Server) list(c echo.Context) error {
 	records = records[:min(cmp.Or(f.Limit, total), len(records))]
 	page := client.Page{Apps: make([]client.App, len(records)), Total: total}
 	for i, rec := range records {
-		page.Apps[i] = s.describeApp(rec)
+		page.Apps[i] = client.App{Status: statusOf(rec), Removed: rec.Removed}
 	}
 	return c.JSON(http.StatusOK, page)
 }
 
 func (s *Server) totals(c echo.Context) error {
-	usage := s.Manager.Usage()
-	t := client.Totals{States: map[app.State]int{}, MemoryBudgetBytes: int64(usage.MemoryBudget), MemoryUsedBytes: int64(usage.MemoryUsed)}
+	t, statusOf := client.Totals{States: map[app.State]int{}}, s.survey(c)
+	for _, node := range s.liveNodes(ctxOf(c)) {
+		t.MemoryBudgetBytes += int64(node.MemoryBudget)
+		t.MemoryUsedBytes += int64(node.MemoryBudget - node.MemoryFree)
+	}
 	for _, rec := range s.Catalog.All() {
 		if !rec.Removed.IsZero() {
 			continue
 		}
-		status, cfg := s.Manager.Status(rec), &rec.Release.Config
+		status, cfg := statusOf(rec), &rec.Release.Config
 		t.Apps++
 		t.States[status.State]++
 		if status.State == app.Hibernated || status.State == app.Archived {

@@ -162,6 +162,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/scope"}]
     post:
       operationId: findMissingBlobs
+      parameters: [{name: app, in: query, description: "The app to be deployed, if not the scope.", schema: {type: string}}]
       summary: Say which of these contents the server lacks
       x-preview-token: true
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Digests"}}}}
@@ -172,6 +173,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/scope"}]
     post:
       operationId: uploadBlobs
+      parameters: [{name: node, in: query, schema: {type: string}}]
       summary: "Upload contents, in the format of the Go package deploy/source"
       x-preview-token: true
       requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
@@ -181,6 +183,7 @@ paths:
   /v1/deploys:
     post:
       operationId: deploy
+      parameters: [{name: node, in: query, schema: {type: string}}]
       summary: Deploy a plan whose contents have been uploaded
       x-preview-token: true
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Deploy"}}}}
@@ -402,6 +405,27 @@ paths:
       responses:
         "200": {description: Progress and then the outcome, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/StoreReportFrame"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: "List the nodes that are up, and those that are down and have apps"
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Node"}}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/nodes/{name}/drain:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    put:
+      operationId: drainNode
+      summary: "Move a node's apps to the others, and keep new ones off it"
+      responses:
+        "200": {description: Progress and then the outcome, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/NodeFrame"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: undrainNode
+      summary: Let a node take apps again
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/tokens:
     get:
       operationId: listTokens
@@ -533,6 +557,7 @@ components:
       type: object
       description: "SHA256s, in lower-case hex."
       properties:
+        node: {type: string, description: "In an answer, the node that lacks them: give it as `node` to the upload and the deploy."}
         digests: {type: array, items: {type: string}}
     Deploy:
       type: object
@@ -667,6 +692,21 @@ components:
         deleted: {type: integer}
         freed_bytes: {type: integer}
         problems: {type: array, items: {type: string}}
+    Node:
+      type: object
+      properties:
+        name: {type: string}
+        state: {type: string, enum: [up, draining, drained, starting or stopping, down]}
+        address: {type: string}
+        apps: {type: integer}
+        memory_budget_bytes: {type: integer, format: int64}
+        memory_free_bytes: {type: integer, format: int64}
+    NodeFrame:
+      type: object
+      properties:
+        progress: {type: string}
+        result: {$ref: "#/components/schemas/Node"}
+        error: {$ref: "#/components/schemas/Error"}
     Token:
       type: object
       description: "With previews_of, the token may make only the calls marked x-preview-token, on previews of that app."
@@ -678,7 +718,7 @@ components:
     Error:
       type: object
       properties:
-        kind: {type: string, enum: [invalid, unauthorized, forbidden, not_found, exists, moved, too_large, no_room, stopping, unavailable, failed]}
+        kind: {type: string, enum: [invalid, unauthorized, forbidden, not_found, exists, moved, too_large, no_room, stopping, unavailable, away, failed]}
         message: {type: string}
     Failure:
       type: object

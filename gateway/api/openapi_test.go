@@ -64,6 +64,7 @@ func TestOpenAPISchemasHaveTheFieldsOfTheirTypes(t *testing.T) {
 		"Deploy": jsonFields[source.Request](), "Digests": jsonFields[client.Digests](), "EnvChange": jsonFields[client.EnvChange](),
 		"Error": jsonFields[client.Error](), "Event": jsonFields[app.Event](), "Exec": jsonFields[client.Exec](),
 		"Failure": {"error"}, "Info": jsonFields[client.Info](), "Link": jsonFields[client.Link](),
+		"Node": jsonFields[client.Node](), "NodeFrame": jsonFields[client.Frame[client.Node]](),
 		"Named": jsonFields[client.Named](), "Page": jsonFields[client.Page](), "Port": jsonFields[app.TCPPort](),
 		"Release": jsonFields[client.Release](), "Resize": jsonFields[client.Resize](), "Restore": jsonFields[client.Restore](),
 		"Rollback": jsonFields[client.Rollback](), "Seeds": jsonFields[client.Seeds](), "Settings": jsonFields[client.Settings](),

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -26,7 +27,9 @@ func (s *Server) missingBlobs(c echo.Context) error {
 	if slices.ContainsFunc(req.Digests, func(d string) bool { return !source.IsDigest(d) }) {
 		return invalid(errors.New("a digest is not a SHA256 in lower-case hex"))
 	}
-	return c.JSON(http.StatusOK, client.Digests{Digests: orEmpty(s.Deployer.Missing(scope, req.Digests))})
+	return s.atHome(c, cmp.Or(c.QueryParam("app"), scope), scope, func(c echo.Context) error {
+		return c.JSON(http.StatusOK, client.Digests{Digests: orEmpty(s.Deployer.Missing(scope, req.Digests)), Node: s.Info.Node})
+	})
 }
 
 func (s *Server) receiveBlobs(c echo.Context) error {
@@ -34,10 +37,12 @@ func (s *Server) receiveBlobs(c echo.Context) error {
 	if err := checkScope(c, scope); err != nil {
 		return err
 	}
-	if err := s.Deployer.Receive(ctxOf(c), scope, c.Request().Body); err != nil {
-		return err
-	}
-	return c.NoContent(http.StatusNoContent)
+	return s.atNode(c, c.QueryParam("node"), func(c echo.Context) error {
+		if err := s.Deployer.Receive(ctxOf(c), scope, c.Request().Body); err != nil {
+			return err
+		}
+		return c.NoContent(http.StatusNoContent)
+	})
 }
 
 func (s *Server) deploy(c echo.Context) error {
@@ -53,6 +58,10 @@ func (s *Server) deploy(c echo.Context) error {
 			return forbidden(c)
 		}
 	}
+	return s.atHome(c, req.AppName(), req.Scope(), func(c echo.Context) error { return s.deployHere(c, req) })
+}
+
+func (s *Server) deployHere(c echo.Context, req source.Request) error {
 	return stream(c, func(progress io.Writer) (client.App, error) {
 		rec, err := s.Deployer.Deploy(ctxOf(c), req, progress)
 		if err != nil {

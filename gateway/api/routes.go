@@ -85,6 +85,10 @@ func (s *Server) routes() []route {
 		{post, "/v1/seeds/verify", operators, none, s.verifySeeds},
 		{post, "/v1/seeds/gc", operators, none, s.collectSeeds},
 
+		{get, "/v1/nodes", operators, none, s.nodes},
+		{put, "/v1/nodes/:name/drain", operators, none, s.onNode(s.drain)},
+		{del, "/v1/nodes/:name/drain", operators, none, s.onNode(s.undrain)},
+
 		{get, "/v1/tokens", operators, none, s.tokens},
 		{post, "/v1/tokens", operators, small, s.createToken},
 		{del, "/v1/tokens/:name", operators, none, s.revokeToken},

@@ -12,6 +12,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"torpor/app"
+	"torpor/cluster"
 	"torpor/deploy"
 	"torpor/gateway/api/client"
 	"torpor/hibernate"
@@ -25,6 +26,7 @@ type Config struct {
 	Catalog  *state.Catalog
 	Manager  *hibernate.Manager
 	Deployer *deploy.Deployer
+	Cluster  *cluster.Node // nil for a single server
 	Store    *seeds.Store
 	Key      app.Key
 	Metrics  http.Handler

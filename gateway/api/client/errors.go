@@ -30,6 +30,7 @@ var kinds = []struct {
 	{"no_room", app.ErrNoRoom, http.StatusServiceUnavailable},
 	{"stopping", app.ErrStopping, http.StatusServiceUnavailable},
 	{"unavailable", ErrUnavailable, http.StatusServiceUnavailable},
+	{"away", app.ErrAway, http.StatusServiceUnavailable},
 }
 
 // Error is a failure as the API sends it. errors.Is tells its kind.

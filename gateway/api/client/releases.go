@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"unicode/utf8"
 
 	"torpor/app"
@@ -19,17 +20,18 @@ func (c *Client) Deploy(ctx context.Context, template *source.Template, req sour
 		return App{}, err
 	}
 	blobs := "/blobs" + segment(req.Scope())
-	missing, err := call[Digests](ctx, c, withJSON(post(blobs+"/missing"), Digests{req.Plan.Blobs()}))
+	missing, err := call[Digests](ctx, c, withJSON(post(blobs+"/missing?app="+url.QueryEscape(req.AppName())), Digests{Digests: req.Plan.Blobs()}))
 	if err != nil {
 		return App{}, err
 	}
+	there := "?node=" + url.QueryEscape(missing.Node)
 	if len(missing.Digests) > 0 {
 		fmt.Fprintf(progress, "Uploading %d of %d files\n", len(missing.Digests), len(req.Plan.Blobs()))
-		if err := c.upload(ctx, blobs, template, missing.Digests); err != nil {
+		if err := c.upload(ctx, blobs+there, template, missing.Digests); err != nil {
 			return App{}, err
 		}
 	}
-	return follow[App](ctx, c, progress, withJSON(post("/deploys"), req))
+	return follow[App](ctx, c, progress, withJSON(post("/deploys"+there), req))
 }
 
 func (c *Client) upload(ctx context.Context, path string, template *source.Template, digests []string) error {

@@ -144,6 +144,8 @@ type Release struct {
 // Digests lists blobs by SHA256.
 type Digests struct {
 	Digests []string `json:"digests"`
+	// Node, in an answer, is the one that lacks them. The upload and the deploy must name it.
+	Node string `json:"node,omitempty"`
 }
 
 // Token is a token of the remote API. Secret is set only when it has just been made.
