@@ -67,7 +67,7 @@ func TestParseConfig_ErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"[env]\nWORKERS = 4":                         "line 2: env.WORKERS must be text, in quotes",
 		"packages = \"nodejs\"":                      "packages must be a list",
 		"memory = \"lots\"":                          `line 1: "lots" is not a size`,
-		"memory = 512":                               "memory is 512 B: it must be from 64 MiB",
+		"memory = 512":                               "memory is 512 B: it must be from 80 MiB",
 		"memory = 0.5":                               "less than a byte",
 		"[idle]\npause = 30":                         "idle.pause needs a unit",
 		"name = \"my shop\"":                         `like "my-shop"`,
