@@ -35,3 +35,8 @@ test-kvm: build
 	scripts/deps test
 	$(ROOT) bin/torpor setup
 	$(ROOT) scripts/test-kvm
+
+bench:
+	scripts/deps bench
+	$(MAKE) build
+	$(ROOT) scripts/bench

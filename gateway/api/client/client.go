@@ -59,15 +59,15 @@ func Remote(server, token string) (*Client, error) {
 		return nil, errors.New("a remote server needs a token: run `torpor token create NAME` on it, and set TORPOR_TOKEN")
 	}
 	// With a dialer of its own the transport speaks only HTTP/1.1, which exec's upgrade needs.
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialRemote, TLSHandshakeTimeout: 30 * time.Second}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: Dial, TLSHandshakeTimeout: 30 * time.Second}
 	return &Client{
 		base: strings.TrimRight(server, "/"), token: token, transport: transport,
 		unreachable: func(err error) error { return fmt.Errorf("cannot reach %s (%w): check TORPOR_SERVER", server, err) },
 	}, nil
 }
 
-// dialRemote takes names under localhost for loopback, as browsers and curl do.
-func dialRemote(ctx context.Context, network, address string) (net.Conn, error) {
+// Dial takes names under localhost for loopback, as browsers and curl do.
+func Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if host, port, _ := net.SplitHostPort(address); strings.HasSuffix(host, ".localhost") {
 		address = net.JoinHostPort("localhost", port)
 	}
