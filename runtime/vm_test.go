@@ -28,6 +28,19 @@ func contents(t testing.TB, file *overlay.File) []byte {
 	return data
 }
 
+// differences lists the offsets at which two memories differ.
+func differences(a, b []byte) (offsets []int) {
+	for page := 0; page < len(a); page += overlay.BlockSize {
+		end := page + overlay.BlockSize
+		for i := page; i < end && !bytes.Equal(a[i:end], b[i:end]); i++ {
+			if a[i] != b[i] {
+				offsets = append(offsets, i)
+			}
+		}
+	}
+	return offsets
+}
+
 // One boot serves all of these: each restores a copy of its snapshot.
 func TestSnapshot(t *testing.T) {
 	host, seed := vmtest.Host(t), newSpec(t, 128*mib)
@@ -94,8 +107,20 @@ func TestSnapshot(t *testing.T) {
 		vm := must(host.Restore(patient(t), spec, snap))(t)
 		check(t, vm.Writeback())
 		vm.Kill()
-		if !bytes.Equal(contents(t, spec.Memory), contents(t, seed.Memory)) || !bytes.Equal(contents(t, spec.Disks[0]), contents(t, seed.Disks[0])) {
-			t.Error("a restore changed the files")
+		if !bytes.Equal(contents(t, spec.Disks[0]), contents(t, seed.Disks[0])) {
+			t.Error("a restore changed the disk")
+		}
+		// KVM itself fills in the few words that it shares with the guest, such as its clock's,
+		// at every load. Where memory is mapped shared, they reach the file.
+		allowed := 0
+		if id := host.Identity(); id.VMM == "qemu" && id.Accel == "kvm" {
+			allowed = 32
+		}
+		if changed := differences(contents(t, spec.Memory), contents(t, seed.Memory)); len(changed) > allowed {
+			t.Fatalf("a restore changed %d bytes of memory, from %#x", len(changed), changed[0])
+		} else if len(changed) > 0 {
+			t.Logf("KVM wrote the bytes at %#x", changed)
+			wantOutput(t, restore(t, host, spec, snap), digest, want)
 		}
 	})
 
