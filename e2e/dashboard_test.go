@@ -1,16 +1,13 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"net/url"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp/kb"
-	"golang.org/x/sync/errgroup"
 
 	"torpor/app"
 	"torpor/internal/browsertest"
@@ -121,24 +118,16 @@ func TestDashboardShowsAndOperatesApps(t *testing.T) {
 	b.See("#range", "1 of 1")
 }
 
-// discardMirror spares the server from writing every record to its store before it starts.
-type discardMirror struct{}
-
-func (discardMirror) Put(context.Context, string, uint64, []byte, []string) error { return nil }
-func (discardMirror) Delete(context.Context, string) error                        { return nil }
-func (discardMirror) All(context.Context) ([][]byte, error)                       { return nil, nil }
-
 func TestDashboardFindsOneOfTenThousandAppsByKeyboard(t *testing.T) {
 	redis := strings.Replace(statetest.Redis(t).URL(), "/self/", fmt.Sprintf("/%d/", os.Getpid()), 1)
-	catalog := statetest.Open(t, redis, discardMirror{})
-	var creating errgroup.Group
-	creating.SetLimit(32)
+	// The catalog's stored format, in one write: ten thousand durable creations would take minutes.
+	entries := map[string]string{}
 	for i := range 10_000 {
-		creating.Go(func() error {
-			return catalog.Create(t.Context(), &app.Record{ID: app.NewID(), Name: fmt.Sprintf("app-%04d", i), Node: "one", Fence: 1, Created: time.Now()})
-		})
+		entries[fmt.Sprint("apps/id", i)] = fmt.Sprintf(`{"format": 1, "key": "apps/id%d", "rev": "1", "record": {
+			"id": "id%d", "name": "app-%04d", "node": "one", "fence": 1,
+			"release": {"generation": "%064d", "config": {"idle": {"archive": "never"}}}}}`, i, i, i, 0)
 	}
-	must(t, creating.Wait())
+	must(t, statetest.Open(t, redis, nil).Client().HSet(t.Context(), "torpor:entries", entries).Err())
 	s := torportest.Start(t, "--redis", redis, "--node", "one")
 
 	b := browsertest.Start(t)
@@ -150,7 +139,9 @@ func TestDashboardFindsOneOfTenThousandAppsByKeyboard(t *testing.T) {
 	}
 	b.Click("#next")
 	b.See("#apps", "app-0099")
-	b.Type("/APP-987")
+	b.Type("/")
+	b.Await(`document.activeElement.id == "search"`)
+	b.Type(kb.Backspace + "APP-987") // unlike a keyboard, chromedp types a character whose keydown was handled
 	b.See("#range", "1–10 of 10")
 	b.Type(kb.ArrowDown + kb.ArrowDown + kb.ArrowDown + kb.ArrowUp + kb.Enter)
 	b.See("h2", "app-9871")
