@@ -2,10 +2,12 @@ package hibernate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/seeds"
 )
 
 // claim tells the cluster, durably, that this node is about to hold newer state than the store.
@@ -78,15 +80,18 @@ func (o *owned) adopt(ctx context.Context, stale *storage.Ledger) (*storage.Ledg
 	if l.Fence = o.rec.Fence; l.Fence == 1 {
 		return l, nil
 	}
+	stored := l.Checkpoints
 	if stale != nil {
 		keepStale(l, stale)
 	}
-	// Publishing the new fence shuts out the former owner.
-	ref, err := l.Ref()
-	if err != nil {
-		return nil, err
+	err = o.publishFence(ctx, l)
+	if errors.Is(err, seeds.ErrNotFound) && len(l.Checkpoints) > len(stored) {
+		l.Checkpoints = stored
+		if err = o.publishFence(ctx, l); err == nil {
+			o.event("state-lost", "what was left on this node when the app moved cannot be restored: the store no longer has what it was based on")
+		}
 	}
-	if err := o.dir.Publish(ctx, ref); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	if err := o.dir.Commit(l); err != nil {
@@ -95,10 +100,21 @@ func (o *owned) adopt(ctx context.Context, stale *storage.Ledger) (*storage.Ledg
 	return l, o.dir.Sweep(l)
 }
 
+// publishFence shuts out the former owner.
+func (o *owned) publishFence(ctx context.Context, l *storage.Ledger) error {
+	ref, err := l.Ref()
+	if err != nil {
+		return err
+	}
+	return o.dir.Publish(ctx, ref)
+}
+
 // keepStale turns what only this node had, when it lost the app, into checkpoints.
 func keepStale(l, stale *storage.Ledger) {
+	stale.Live.ForgetUploads()
 	for _, c := range stale.Checkpoints {
 		if c.Stored == "" {
+			c.Image.ForgetUploads()
 			l.Checkpoints = append(l.Checkpoints, c)
 		}
 	}

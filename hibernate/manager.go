@@ -144,7 +144,8 @@ func (m *Manager) closeApp(ctx context.Context, e *entry) error {
 	keep := context.WithoutCancel(ctx) // an app's memory is worth a late exit
 	_ = e.owner.acquire(keep)
 	e.owner.release()
-	if e.vm.Load() == nil && (!m.Clustered || !e.summary().unsaved) {
+	rec := m.Catalog.ByID(e.id)
+	if e.vm.Load() == nil && (!m.Clustered || rec == nil || !rec.Changed && !e.summary().unsaved) {
 		return nil
 	}
 	err := m.with(keep, e, func(o *owned) error {

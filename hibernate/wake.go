@@ -72,7 +72,9 @@ func (o *owned) start(ctx context.Context, clock *stopwatch) (*instance, error) 
 	if err != nil {
 		return nil, err
 	}
-	if clock.From != string(app.Archived) {
+	if ledger.Head != nil && !o.e.summary().exists { // this node has just found it in the store
+		clock.From = string(app.Archived)
+	} else if clock.From != string(app.Archived) {
 		clock.From = string(app.Hibernated)
 	}
 	before := *ledger

@@ -96,3 +96,11 @@ func (img *Image) BuildOn(earlier *Image, up *Upload) {
 		}
 	}
 }
+
+// ForgetUploads makes img depend on none of its earlier uploads, which no ref may have kept.
+func (img *Image) ForgetUploads() {
+	for name, f := range img.Files {
+		f.Uploaded, f.UploadedSeq = "", 0
+		img.Files[name] = f
+	}
+}
