@@ -49,6 +49,7 @@ func halt(l *Lease) {
 }
 
 func TestServersThatCannotShareARedisAreRefused(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ first, name, second, fix string }{
 		{"x:1", "a", "y:1", "another --node"},
 		{"", "b", "", "--peer-listen"},
@@ -67,6 +68,7 @@ func TestServersThatCannotShareARedisAreRefused(t *testing.T) {
 }
 
 func TestOnlyAnotherDirectoryWaitsForADeadServersLease(t *testing.T) {
+	t.Parallel()
 	url := statetest.Redis(t).URL()
 	cfg := leaseConfig(t, url, "a", "x:1")
 	cfg.Time = time.Hour
@@ -106,6 +108,7 @@ func pair(t *testing.T, url string) (owner, taker *Lease, id string) {
 }
 
 func TestAnEmptiedRedisDoesNotEndALeaseEarly(t *testing.T) {
+	t.Parallel()
 	owner, taker, id := pair(t, statetest.Redis(t).URL())
 	if _, err := taker.Catalog.TakeOver(t.Context(), id, "b", func(*app.Record) error { return nil }); !errors.Is(err, state.ErrLeased) {
 		t.Errorf("a takeover from a live node gave %v", err)
@@ -123,6 +126,7 @@ func TestAnEmptiedRedisDoesNotEndALeaseEarly(t *testing.T) {
 }
 
 func TestALapsedNodeWaitsForTakeoversThatRedisMayHaveLost(t *testing.T) {
+	t.Parallel()
 	owner, _, _ := pair(t, statetest.Redis(t).URL())
 	halt(owner)
 	testenv.Eventually(t, "the lease has lapsed", func() bool { return owner.Err() != nil })
@@ -147,6 +151,7 @@ func startRedis(t *testing.T, port int, config string, args ...string) (*redis.C
 }
 
 func TestASentinelFailoverDoesNotEndALeaseThatTheReplicaMissed(t *testing.T) {
+	t.Parallel()
 	master, killMaster := startRedis(t, 7001, "repl-diskless-sync-delay 0")
 	replica, _ := startRedis(t, 7002, "replicaof 127.0.0.1 7001")
 	testenv.Eventually(t, "the replica follows", func() bool { return strings.Contains(master.Info(t.Context(), "replication").Val(), "state=online") })
