@@ -122,6 +122,7 @@ access APP public
 token create APP
 token list
 token revoke APP
+node list
 seeds list
 seeds verify
 seeds gc

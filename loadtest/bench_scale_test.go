@@ -106,15 +106,16 @@ func TestBenchBurst(t *testing.T) {
 
 // footprint is a server just after its start and a `list`, with every app asleep.
 type footprint struct {
-	ready, list, wake      float64 // milliseconds
-	processes, descriptors int
-	memory, redis          float64
-	idleCPU                float64 // percent of one core
+	ready, firstList, list, wake float64 // milliseconds
+	processes, descriptors       int
+	memory, redis                float64
+	idleCPU                      float64 // percent of one core
 }
 
 func (r *rig) footprint(s subject, apps int) (f footprint) {
 	r.Stop()
 	f.ready = timed(r.Start).ms()
+	f.firstList = timed(func() { r.Run("list") }).ms()
 	if listed := torportest.JSON[[]client.App](r.Server, "list", "--state", string(app.Hibernated)); len(listed) != apps {
 		r.t.Fatalf("%d apps are hibernated, want %d", len(listed), apps)
 	}
@@ -164,6 +165,7 @@ func TestBenchSleepers(t *testing.T) {
 		tb.judge("wake time", quotient(many.wake, one.wake), "unchanged (at most 1.1)", many.wake <= 1.1*one.wake)
 		tb.atMost("server ready", many.ready, 2000, "ms")
 		tb.atMost("`list`", many.list, 500, "ms")
+		tb.info("`list` straight after the start, which waits for each app's files to be looked over", FormatMS(many.firstList)+" ms")
 		tb.atMost("idle CPU, with Redis and the pool", many.idleCPU, 1, "%")
 		tb.info("forking them all", fmt.Sprintf("%.1f s", making.took.Seconds()))
 		publish(t, tb)

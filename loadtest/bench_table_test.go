@@ -40,7 +40,7 @@ func (tb *table) ratio(measure string, a, b, limit float64) {
 }
 
 func quotient(a, b float64) string {
-	return fmt.Sprintf("%.2f (%s ÷ %s ms)", a/b, FormatMS(a), FormatMS(b))
+	return fmt.Sprintf("%.3g (%s ÷ %s ms)", a/b, FormatMS(a), FormatMS(b))
 }
 
 func (s Spread) pair() string { return FormatMS(s.P50) + " / " + FormatMS(s.P99) }

@@ -41,7 +41,7 @@ curl http://shop.localhost:8080`,
 		checkpointsCommand(), restoreCommand(), volumeCommand(), previewCommand(), cronCommand())
 	addGroup(root, "Network and access", domainCommand(), portCommand(), accessCommand(), shareCommand(),
 		allowCommand(), disallowCommand())
-	addGroup(root, "Server", append(serverCommands(), tokenCommand(), seedsCommand(), nodeCommand(), versionCommand())...)
+	addGroup(root, "Server", append(serverCommands(), tokenCommand(), seedsCommand(), nodeCommand(), loadtestCommand(), versionCommand())...)
 	finish(root)
 	return root
 }
