@@ -103,7 +103,7 @@ func (inst *instance) startApp(ctx context.Context, l launch) error {
 
 func (inst *instance) startProcesses(ctx context.Context, l launch) error {
 	cfg := &inst.release.Config
-	if err := inst.identify(ctx); err != nil {
+	if err := inst.refresh(ctx); err != nil {
 		return err
 	}
 	if l.mounted != nil {

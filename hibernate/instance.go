@@ -196,10 +196,7 @@ func (inst *instance) resume(ctx context.Context, clock *stopwatch) error {
 	inst.paused.Store(false)
 	clock.lap("resume")
 	failpoint.Reach(failpoint.WakeResumed)
-	if err := inst.vm.Refresh(ctx); err != nil {
-		return err
-	}
-	if err := inst.identify(ctx); err != nil {
+	if err := inst.refresh(ctx); err != nil {
 		return err
 	}
 	clock.lap("guest")
@@ -210,13 +207,14 @@ func (inst *instance) resume(ctx context.Context, clock *stopwatch) error {
 	return nil
 }
 
-func (inst *instance) identify(ctx context.Context) error {
+// refresh also tells the guest its name and URL, if they are not those that it knows.
+func (inst *instance) refresh(ctx context.Context) error {
 	url := inst.m.URL(inst.name)
 	if url == inst.url {
-		return nil
+		return inst.vm.Refresh(ctx)
 	}
 	inst.url = url
-	return inst.vm.Guest().Identify(ctx, inst.name, url)
+	return inst.vm.RefreshAs(ctx, inst.name, url)
 }
 
 // patient bounds a call to the guest, which may be hostile, hung or dead.

@@ -125,8 +125,14 @@ func (inst *instance) rest(ctx context.Context, trim bool) (*storage.Mark, error
 func (inst *instance) settle(ctx context.Context, trim bool) error {
 	ctx, cancel := inst.patient(ctx)
 	defer cancel()
-	inst.logs.drain(ctx)
-	return inst.vm.Guest().Sync(ctx, trim) // last, since it leaves the guest with nothing to do at its wake
+	inst.logs.stop()
+	unread, err := inst.vm.Guest().Settle(ctx)
+	if err == nil && (unread || trim) {
+		inst.logs.drain(ctx)
+		err = inst.vm.Guest().Sync(ctx, trim)
+	}
+	inst.vm.AwaitQuiet()
+	return err
 }
 
 // freeze stops the guest and brings all of its state into its files and the mark.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -98,14 +99,18 @@ func (d *Dir) Close() {
 	if files == nil {
 		return
 	}
+	var closing sync.WaitGroup
 	for _, n := range files {
-		if d.fe.sync(n) != nil {
-			n.spoiled.Store(true)
-		}
-		d.fe.awaitRelease(n)
-		n.detach()
-		d.fe.park(n)
+		closing.Go(func() {
+			if d.fe.sync(n) != nil {
+				n.spoiled.Store(true)
+			}
+			d.fe.awaitRelease(n)
+			n.detach()
+			d.fe.park(n)
+		})
 	}
+	closing.Wait()
 	_ = d.fe.helper.call("Rmdir", nodeName(d.id)) // or else memory pressure frees the names
 	d.fe.mu.Lock()
 	defer d.fe.mu.Unlock()

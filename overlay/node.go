@@ -47,10 +47,12 @@ func (n *node) detach() {
 	}
 }
 
-// uncacheLive drops the second copy of pages that the front end's cache holds.
+// uncacheLive drops the second copy of pages that the front end's cache holds. Nobody waits for it.
 func (f *File) uncacheLive() {
 	if layers, err := f.hold(); err == nil {
-		defer layers.release()
-		layers.live().file.uncache()
+		go func() {
+			defer layers.release()
+			layers.live().file.uncache()
+		}()
 	}
 }

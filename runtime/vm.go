@@ -77,9 +77,16 @@ func (vm *VM) Resume(ctx context.Context) error {
 
 // Refresh sets the guest's clock and reseeds its kernel's generator. If it had outbound
 // connections when it was last saved, they are reset.
-func (vm *VM) Refresh(ctx context.Context) error {
+func (vm *VM) Refresh(ctx context.Context) error { return vm.refresh(ctx, vm.guest.Wake) }
+
+// RefreshAs is Refresh for a guest that has another name or URL than when it was saved.
+func (vm *VM) RefreshAs(ctx context.Context, name, url string) error {
+	return vm.refresh(ctx, func(ctx context.Context, reset bool) error { return vm.guest.WakeAs(ctx, reset, name, url) })
+}
+
+func (vm *VM) refresh(ctx context.Context, wake func(ctx context.Context, resetOutbound bool) error) error {
 	reset := vm.resetOutbound.Load()
-	err := vm.whileAlive(ctx, func(ctx context.Context) error { return vm.guest.Wake(ctx, reset) })
+	err := vm.whileAlive(ctx, func(ctx context.Context) error { return wake(ctx, reset) })
 	if err == nil {
 		vm.resetOutbound.Store(false)
 	}

@@ -3,7 +3,7 @@ package guest
 
 // Protocol is the version of what host and init say to each other. A snapshot holds a
 // running init, so one with another version cannot be restored.
-const Protocol = 1
+const Protocol = 2
 
 // Every guest has the same addresses, in a network namespace of its own. Each side knows the
 // other's MAC beforehand, so no wake ever waits for ARP.
@@ -14,3 +14,15 @@ const (
 	MAC        = "06:00:0a:d5:00:02"
 	GatewayMAC = "06:00:0a:d5:00:01"
 )
+
+// FirstName is the host name of a guest that has not been given one.
+const FirstName = "torpor"
+
+// Hosts is the /etc/hosts of a guest with this name. Its first name stays valid: a copied
+// process may have remembered it.
+func Hosts(name string) string {
+	if name != FirstName {
+		name += " " + FirstName
+	}
+	return "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" + Address + "\t" + name + "\n"
+}

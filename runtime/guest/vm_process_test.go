@@ -125,6 +125,23 @@ func TestProcesses(t *testing.T) {
 		}
 	})
 
+	run("SettleSaysWhetherThereIsALogToTake", func(t *testing.T, ctx context.Context) {
+		expect := func(want bool) {
+			t.Helper()
+			if unread, err := m.Settle(ctx); err != nil || unread != want {
+				t.Fatalf("got %v, %v; want %v", unread, err, want)
+			}
+		}
+		check(t, m.Start(ctx, shell("app", "echo hello; touch /tmp/said; exec sleep 1000")))
+		m.expect(t, "until [ -e /tmp/said ]; do sleep 0.01; done; echo yes", "yes")
+		expect(true)
+		expect(true) // by now the line has left its pipe
+		if log := m.drain(t); log != "app: hello\n" {
+			t.Errorf("got %q", log)
+		}
+		expect(false)
+	})
+
 	run("UncollectedLogsAreBoundedAndDoNotBlockTheApp", func(t *testing.T, ctx context.Context) {
 		check(t, m.Start(ctx, shell("app", "head -c 5000000 /dev/zero; echo; echo last")))
 		wantError(t, m.WaitPort(ctx, "app", 8080), "status 0")

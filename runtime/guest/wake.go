@@ -19,27 +19,58 @@ const wakeLinger = 500 * time.Millisecond
 // Wake sets the guest's clock and reseeds its kernel's random generator. With resetOutbound,
 // it also fails the connections that the guest had opened to the outside.
 func (c *Client) Wake(ctx context.Context, resetOutbound bool) error {
-	if resetOutbound {
-		return c.order(ctx, wire.TaskWakeReset)
-	}
-	return c.order(ctx, wire.TaskWake)
+	_, err := c.order(ctx, wakeTask(resetOutbound), nil)
+	return err
 }
 
-func (c *Client) order(ctx context.Context, task wire.Task) error {
+// WakeAs is Wake and Identify, for little more than the cost of Wake.
+func (c *Client) WakeAs(ctx context.Context, resetOutbound bool, name, url string) error {
+	id, err := identity(name, url)
+	if err == nil {
+		_, err = c.order(ctx, wakeTask(resetOutbound), id)
+	}
+	return err
+}
+
+// Identify sets the host name, and /run/torpor/app and /run/torpor/url in every root.
+func (c *Client) Identify(ctx context.Context, name, url string) error {
+	return c.WakeAs(ctx, false, name, url)
+}
+
+func identity(name, url string) (*wire.Identity, error) {
+	const longestHostname = 64
+	var id wire.Identity
+	if len(name) > longestHostname || len(url) > len(id.URL.Bytes) {
+		return nil, fmt.Errorf("a guest's name can have %d bytes, and its URL %d", longestHostname, len(id.URL.Bytes))
+	}
+	for text, content := range map[*wire.Text]string{&id.Name: name + "\n", &id.Hosts: Hosts(name), &id.URL: url} {
+		text.Size = uint16(copy(text.Bytes[:], content))
+	}
+	return &id, nil
+}
+
+func wakeTask(resetOutbound bool) wire.Task {
+	if resetOutbound {
+		return wire.TaskWakeReset
+	}
+	return wire.TaskWake
+}
+
+func (c *Client) order(ctx context.Context, task wire.Task, id *wire.Identity) (unread bool, err error) {
 	conn, err := c.dial(ctx, wire.WakePort)
 	if err != nil {
-		return lost(ctx, err)
+		return false, lost(ctx, err)
 	}
-	return order(ctx, conn, task)
+	return order(ctx, conn, task, id)
 }
 
 var taskFailures = map[wire.Task]string{
-	wire.TaskWake:      "the guest could not set its clock or reseed its generator",
-	wire.TaskWakeReset: "the guest could not set its clock, reseed its generator or reset its connections",
+	wire.TaskWake:      "the guest could not set its clock or its name, or reseed its generator",
+	wire.TaskWakeReset: "the guest could not set its clock or its name, reseed its generator or reset its connections",
 	wire.TaskSync:      "the guest could not write to one of its disks: is the server's disk full?",
 }
 
-func order(ctx context.Context, conn net.Conn, task wire.Task) error {
+func order(ctx context.Context, conn net.Conn, task wire.Task, id *wire.Identity) (unread bool, err error) {
 	defer time.AfterFunc(wakeLinger, func() { abort(conn) })
 	defer interruptible(ctx, conn)()
 
@@ -48,17 +79,24 @@ func order(ctx context.Context, conn net.Conn, task wire.Task) error {
 	msg.SeedBytes, msg.EntropyBits = int32(len(msg.Seed)), int32(8*len(msg.Seed))
 	now := time.Now()
 	msg.Seconds, msg.Nanoseconds = now.Unix(), int64(now.Nanosecond())
-	if err := binary.Write(conn, binary.LittleEndian, &msg); err != nil {
-		return lost(ctx, err)
+	segment, err := binary.Append(nil, binary.LittleEndian, &msg)
+	if err == nil && id != nil {
+		segment, err = binary.Append(segment, binary.LittleEndian, id)
+	}
+	if err != nil {
+		return false, err
+	}
+	if _, err := conn.Write(segment); err != nil {
+		return false, lost(ctx, err)
 	}
 	var answer [1]byte
 	if _, err := io.ReadFull(conn, answer[:]); err != nil {
-		return lost(ctx, err)
+		return false, lost(ctx, err)
 	}
-	if answer[0] != wire.WakeDone {
-		return &Error{taskFailures[task]}
+	if unread = answer[0] == wire.WakeUnread; !unread && answer[0] != wire.WakeDone {
+		return false, &Error{taskFailures[task]}
 	}
-	return nil
+	return unread, nil
 }
 
 // Ready waits until a booting guest's init answers, and gives it its first Wake.
@@ -69,7 +107,7 @@ func (c *Client) Ready(ctx context.Context) error {
 		attempt, cancel := context.WithTimeout(ctx, 40*time.Millisecond+time.Since(began)/20)
 		conn, err := c.dial(attempt, wire.WakePort)
 		if err == nil {
-			if err = order(ctx, conn, wire.TaskWake); err == nil {
+			if _, err = order(ctx, conn, wire.TaskWake, nil); err == nil {
 				cancel()
 				return nil
 			}
@@ -83,24 +121,25 @@ func (c *Client) Ready(ctx context.Context) error {
 }
 
 // Sync writes out the guest's filesystems. With trim, the guest also gives back the disk
-// blocks that it has freed, and init's spare memory. It should be the last call before a
-// snapshot: it leaves init with nothing to finish at the wake.
+// blocks that it has freed, and init's spare memory.
 func (c *Client) Sync(ctx context.Context, trim bool) error {
 	if trim {
 		if err := c.ask(ctx, wire.Request{Op: wire.OpTrim}); err != nil {
 			return err
 		}
 	}
-	return c.order(ctx, wire.TaskSync)
+	_, err := c.Settle(ctx)
+	return err
+}
+
+// Settle is Sync without trim, and reports whether Logs has anything to give. One of the two
+// should be the last call before a snapshot: they leave init with no connection and no timer.
+func (c *Client) Settle(ctx context.Context) (unread bool, err error) {
+	return c.order(ctx, wire.TaskSync, nil)
 }
 
 // Activity reports how much the guest has done since it booted.
 func (c *Client) Activity(ctx context.Context) (Activity, error) {
 	reply, err := c.call(ctx, wire.Request{Op: wire.OpActivity}, exchange{})
 	return reply.Activity, err
-}
-
-// Identify sets the host name, and /run/torpor/app and /run/torpor/url in every root.
-func (c *Client) Identify(ctx context.Context, name, url string) error {
-	return c.ask(ctx, wire.Request{Op: wire.OpIdentify, Name: name, URL: url})
 }

@@ -21,6 +21,12 @@ const (
 	firmwarePath = "/boot/firmware"
 	kernelPath   = "/boot/kernel"
 	initrdPath   = "/boot/initrd"
+
+	// A wake allocates 6 MiB, which is a few page faults from one heap of huge pages, and otherwise
+	// 1,500. The C library uses them only if it can read the kernel's setting.
+	hugeHeap = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:" +
+		"glibc.malloc.mmap_threshold=4194304:glibc.malloc.top_pad=2097152"
+	hugePageSettings = "/sys/kernel/mm/transparent_hugepage"
 )
 
 // Driver starts QEMU processes.
@@ -75,7 +81,7 @@ func (d *Driver) Start(ctx context.Context, box vmm.Sandbox, shape vmm.Shape) (v
 	p := &process{monitor: newMonitor(monitor), incoming: incoming}
 	j := d.jail(box)
 	cmd := exec.Command(d.binary, d.arguments(box, shape)...)
-	cmd.Env = append(d.environment(), "LD_BIND_NOW=1") // symbols are looked up in the pool, not at the wake
+	cmd.Env = append(d.environment(), hugeHeap, "LD_BIND_NOW=1") // symbols are looked up in the pool, not at the wake
 	cmd.Stdout, cmd.Stderr = &p.console, &p.stderr
 	cmd.ExtraFiles = []*os.File{theirMonitor, theirIncoming} // monitorFD, incomingFD
 	if p.gate, err = newGate(j.ReadOnly[gatePath], box.UID); err == nil {
@@ -106,6 +112,9 @@ func (d *Driver) jail(box vmm.Sandbox) jail.Jail {
 	}
 	j.ReadOnly[d.binary], j.ReadOnly[firmwarePath] = d.binary, d.firmware
 	j.ReadOnly[gatePath] = filepath.Join(box.Dir, "gate")
+	if _, err := os.Stat(hugePageSettings); err == nil {
+		j.ReadOnly[hugePageSettings] = hugePageSettings
+	}
 	if box.Kernel != nil {
 		j.ReadOnly[kernelPath], j.ReadOnly[initrdPath] = box.Kernel.Image, box.Kernel.Initrd
 	}

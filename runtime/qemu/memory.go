@@ -16,7 +16,7 @@ import (
 const (
 	pageSize = overlay.BlockSize
 	// What a small app translates between a restore and its first answer.
-	prefaultBytes = 8 << 20
+	prefaultBytes = 14 << 20
 )
 
 // prefaultTranslations takes the page faults of the translation buffer while QEMU is still

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -35,6 +36,9 @@ type logs struct {
 	event unix.EpollEvent
 	delay unix.Timespec
 	futex uint32
+	probe unix.EpollEvent // for unread
+
+	holding atomic.Bool // the buffer has lines, or collect may be about to add some
 
 	mu      sync.Mutex // guards the rest
 	buffer  logBuffer
@@ -107,10 +111,21 @@ func (l *logs) hurry() {
 	_, _, _ = syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&l.futex)), futexWake, 1, 0, 0, 0)
 }
 
+// unread reports whether there may be output that the host has not confirmed. It looks at the
+// pipes first, because output moves from there to the buffer.
+//
+//go:nosplit
+//go:norace
+func (l *logs) unread() bool {
+	ready, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.poller), uintptr(unsafe.Pointer(&l.probe)), 1, 0, 0, 0)
+	return ready != 0 || l.holding.Load()
+}
+
 // collect moves what is in the pipes to the buffer, and returns how much that was.
 func (l *logs) collect() (total int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.holding.Store(true)
 	for fd, s := range l.sources {
 		// The limit is for a process that writes as fast as this reads.
 		for taken := 0; taken < pipeSize; {
@@ -136,6 +151,7 @@ func (l *logs) collect() (total int) {
 
 // announce wakes the calls that are sending the log. l.mu is held.
 func (l *logs) announce() {
+	l.holding.Store(len(l.buffer.text) > 0)
 	close(l.changed)
 	l.changed = make(chan struct{})
 }

@@ -60,8 +60,6 @@ func (a *agent) do(s *session, req *wire.Request, reply *wire.Reply) (err error)
 	switch req.Op {
 	case wire.OpMount:
 		err = a.roots.mount(req.Layout)
-	case wire.OpIdentify:
-		err = identify(req.Name, req.URL)
 	case wire.OpStart:
 		if err = a.traffic.start(); err == nil {
 			err = a.supervisor.start(req.Process)

@@ -3,10 +3,13 @@ package agent
 import (
 	"errors"
 	"os"
+	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"torpor/runtime/guest"
+	"torpor/runtime/guest/wire"
 )
 
 // These are at the same paths in init's root and in every other.
@@ -25,36 +28,45 @@ func makeSharedFiles() error {
 		os.WriteFile(resolverFile, []byte("nameserver "+guest.Gateway+"\n"), 0o644),
 		os.WriteFile(busybox, nil, 0o755),
 		unix.Mount("/busybox", busybox, "", unix.MS_BIND, ""),
-		setHostname("torpor"),
+		unix.Sethostname([]byte(guest.FirstName)),
+		os.WriteFile(hostnameFile, []byte(guest.FirstName+"\n"), 0o644),
+		os.WriteFile(hostsFile, []byte(guest.Hosts(guest.FirstName)), 0o644),
 	)
 }
 
-// setHostname writes its files in place, because they are mounted in the roots. The first
-// name stays valid: a copied process may have remembered it.
-func setHostname(name string) error {
-	const longest = 64
-	name = name[:min(len(name), longest)]
-	hosts := "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" + guest.Address + "\t"
-	if name != "torpor" {
-		hosts += name + " "
+// nameFiles holds the descriptors of the files that say who the guest is.
+type nameFiles struct{ hostname, hosts, app, url uintptr }
+
+func openNameFiles() (f nameFiles, err error) {
+	for path, fd := range map[string]*uintptr{hostnameFile: &f.hostname, hostsFile: &f.hosts, sharedDir + "/app": &f.app, sharedDir + "/url": &f.url} {
+		opened, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
+		if err != nil {
+			return f, &os.PathError{Op: "open", Path: path, Err: err}
+		}
+		*fd = uintptr(opened)
 	}
-	return errors.Join(
-		unix.Sethostname([]byte(name)),
-		overwrite(hostnameFile, name+"\n"),
-		overwrite(hostsFile, hosts+"torpor\n"),
-	)
+	return f, nil
 }
 
-// overwrite changes a file's content with no moment at which it is empty.
-func overwrite(path, content string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(content)
-	return errors.Join(err, file.Truncate(int64(len(content))), file.Close())
+// identify can run outside the Go runtime.
+//
+//go:nosplit
+//go:norace
+func (f *nameFiles) identify(id *wire.Identity) bool {
+	bare := id.Name.Size - 1
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SETHOSTNAME, uintptr(unsafe.Pointer(&id.Name.Bytes)), uintptr(bare), 0, 0, 0, 0)
+	return errno == 0 && overwrite(f.hostname, &id.Name, id.Name.Size) && overwrite(f.app, &id.Name, bare) &&
+		overwrite(f.hosts, &id.Hosts, id.Hosts.Size) && overwrite(f.url, &id.URL, id.URL.Size)
 }
 
-func identify(name, url string) error {
-	return errors.Join(setHostname(name), overwrite(sharedDir+"/app", name), overwrite(sharedDir+"/url", url))
+// overwrite changes a file in place, because it is mounted in the roots, and with no moment at
+// which it is empty.
+//
+//go:nosplit
+//go:norace
+func overwrite(fd uintptr, text *wire.Text, size uint16) bool {
+	n := uintptr(min(int(size), len(text.Bytes)))
+	written, _, _ := syscall.RawSyscall6(unix.SYS_PWRITE64, fd, uintptr(unsafe.Pointer(&text.Bytes)), n, 0, 0, 0)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_FTRUNCATE, fd, n, 0, 0, 0, 0)
+	return written == n && errno == 0
 }

@@ -15,6 +15,7 @@ import (
 type waker struct {
 	roots            *roots
 	logs             *logs
+	names            nameFiles
 	listener, random uintptr
 	gateway          uint32 // as it lies in memory
 
@@ -25,9 +26,13 @@ type waker struct {
 	// What the kernel reads and writes is here, where it cannot move.
 	peer     unix.RawSockaddrInet4
 	peerSize uint32
-	message  wire.Wake
-	answer   byte
-	pause    unix.Timespec
+	message  struct {
+		wire.Wake
+		wire.Identity
+	}
+	named  bool // the message has its Identity
+	answer byte
+	pause  unix.Timespec
 }
 
 func newWaker(roots *roots, logs *logs) (*waker, error) {
@@ -35,8 +40,12 @@ func newWaker(roots *roots, logs *logs) (*waker, error) {
 	if err != nil {
 		return nil, err
 	}
+	names, err := openNameFiles()
+	if err != nil {
+		return nil, err
+	}
 	random, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	w := &waker{roots: roots, logs: logs, pause: unix.Timespec{Nsec: 300_000}}
+	w := &waker{roots: roots, logs: logs, names: names, pause: unix.Timespec{Nsec: 300_000}}
 	w.listener, w.random, w.gateway = uintptr(listener), uintptr(random), binary.NativeEndian.Uint32(gateway.AsSlice())
 	// Its connections inherit this, and end with a reset that needs no answer.
 	return w, errors.Join(err, unix.SetsockoptLinger(listener, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
@@ -45,7 +54,7 @@ func newWaker(roots *roots, logs *logs) (*waker, error) {
 func (w *waker) serve() {
 	for {
 		conn := w.serveUntilReset()
-		w.reply(conn, resetOutbound() == nil)
+		w.reply(conn, outcome(resetOutbound() == nil))
 	}
 }
 
@@ -64,12 +73,12 @@ func (w *waker) serveUntilReset() uintptr {
 			w.keep(0)
 			continue
 		}
-		done := w.refresh()
+		done := w.refresh() && (!w.named || w.names.identify(&w.message.Identity))
 		if done && w.message.Task == wire.TaskWakeReset {
 			enterRuntime()
 			return conn
 		}
-		w.reply(conn, done)
+		w.reply(conn, outcome(done))
 	}
 }
 
@@ -86,7 +95,8 @@ func (w *waker) accept() uintptr {
 			continue
 		}
 		size, _, _ := syscall.RawSyscall6(unix.SYS_READ, conn, uintptr(unsafe.Pointer(&w.message)), unsafe.Sizeof(w.message), 0, 0, 0)
-		if size == unsafe.Sizeof(w.message) && *(*uint32)(unsafe.Pointer(&w.peer.Addr)) == w.gateway {
+		w.named = size == unsafe.Sizeof(w.message)
+		if (w.named || size == unsafe.Sizeof(w.message.Wake)) && *(*uint32)(unsafe.Pointer(&w.peer.Addr)) == w.gateway {
 			return conn
 		}
 		_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, conn, 0, 0, 0, 0, 0)
@@ -104,19 +114,28 @@ func (w *waker) refresh() bool {
 	return clock|mixed|reseeded == 0
 }
 
-// prepareForSleep syncs the disks. Then it gives init's other threads time to finish with the
-// calls before this one, which they would otherwise do during the wake.
+// prepareForSleep syncs the disks, and ends the log's delay, which would otherwise end during the wake.
 //
 //go:nosplit
 //go:norace
-func (w *waker) prepareForSleep() bool {
+func (w *waker) prepareForSleep() (answer byte) {
 	w.logs.hurry()
-	synced := w.roots.syncDisks() == 0
-	for range 3 {
-		w.sleep()
-		_, _, _ = syscall.RawSyscall6(unix.SYS_SCHED_YIELD, 0, 0, 0, 0, 0, 0)
+	switch {
+	case w.roots.syncDisks() != 0:
+		return wire.WakeFailed
+	case w.logs.unread():
+		return wire.WakeUnread
 	}
-	return synced
+	return wire.WakeDone
+}
+
+//go:nosplit
+//go:norace
+func outcome(done bool) (answer byte) {
+	if done {
+		return wire.WakeDone
+	}
+	return wire.WakeFailed
 }
 
 //go:nosplit
@@ -127,11 +146,8 @@ func (w *waker) sleep() {
 
 //go:nosplit
 //go:norace
-func (w *waker) reply(conn uintptr, done bool) {
-	w.answer = wire.WakeFailed
-	if done {
-		w.answer = wire.WakeDone
-	}
+func (w *waker) reply(conn uintptr, answer byte) {
+	w.answer = answer
 	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, conn, uintptr(unsafe.Pointer(&w.answer)), 1, 0, 0, 0)
 	w.keep(conn)
 }

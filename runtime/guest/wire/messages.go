@@ -15,7 +15,6 @@ const (
 	OpStop
 	OpRun
 	OpDial // after its Reply, the connection carries the app's bytes
-	OpIdentify
 	OpTrim // the part of Sync that is not a TaskSync
 	OpActivity
 	OpLogs
@@ -30,8 +29,8 @@ type Request struct {
 	Op      Op
 	Layout  Layout
 	Process Process
-	// Name is a process's, or the app's.
-	Name, URL string
+	// Name is a process's.
+	Name string
 	Root, Dir string
 	Paths     []string
 	Port      int
@@ -47,7 +46,6 @@ func (r *Request) fields(c *codec) {
 	r.Layout.fields(c)
 	r.Process.fields(c)
 	text(c, &r.Name)
-	text(c, &r.URL)
 	text(c, &r.Root)
 	text(c, &r.Dir)
 	list(c, &r.Paths, text)

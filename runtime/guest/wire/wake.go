@@ -11,6 +11,19 @@ type Wake struct {
 	Task                   Task
 }
 
+// Identity may follow a Wake, in the same segment.
+type Identity struct {
+	Name  Text // of the app and of the host, with a newline
+	Hosts Text // the content of /etc/hosts
+	URL   Text
+}
+
+// Text is the first Size of its Bytes.
+type Text struct {
+	Size  uint16
+	Bytes [382]byte
+}
+
 // Task is what a Wake asks for.
 type Task uint64
 
@@ -24,4 +37,5 @@ const (
 const (
 	WakeDone   = 'y'
 	WakeFailed = 'n'
+	WakeUnread = 'u' // a TaskSync is done, and there is output that the host has not taken
 )
