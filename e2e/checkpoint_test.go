@@ -61,7 +61,11 @@ func TestCheckpointsAndForks(t *testing.T) {
 
 	t.Log("a checkpoint holds what changed, and not what was deleted")
 	s.Run("exec", "a", "--", "sh", "-c", "head -c 8388608 /dev/urandom > /data/big; head -c 8388608 /dev/urandom > /data/gone; sync; rm /data/gone")
-	if c := torportest.JSON[app.Checkpoint](s, "checkpoint", "a"); c.DiskBytes < 8<<20 || c.DiskBytes > 10<<20 {
+	most := int64(10 << 20)
+	if strings.Contains(s.Log(), "vmm=firecracker") {
+		most += 8 << 20 // its disks have no discard
+	}
+	if c := torportest.JSON[app.Checkpoint](s, "checkpoint", "a"); c.DiskBytes < 8<<20 || c.DiskBytes > most {
 		t.Errorf("8 MiB made a checkpoint of %d bytes", c.DiskBytes)
 	}
 	if c := torportest.JSON[app.Checkpoint](s, "checkpoint", "a"); c.DiskBytes > 256<<10 {
