@@ -58,6 +58,7 @@ func (inst *instance) sealRunning(ctx context.Context, trim bool) (*storage.Seal
 	if err := inst.settle(ctx, trim); err != nil {
 		inst.m.Log.Warn("a guest did not sync before its checkpoint", "app", inst.name, "error", err)
 	}
+	inst.vm.AwaitQuiet()
 	if err := errors.Join(inst.files.PrepareSeal(), inst.vm.Writeback()); err != nil {
 		return nil, nil, 0, err
 	}

@@ -162,10 +162,7 @@ func (d *door) leave(v *visit, keep bool, now time.Time) {
 	switch {
 	case v.Conn == nil:
 	case keep && d.isOpen && len(d.idle) < maxIdleConns:
-		d.idle = append(d.idle, idleConn{v.Conn, v.port, now})
-		if d.reaper == nil {
-			d.reaper = time.AfterFunc(idleConnTime, d.reap)
-		}
+		d.keep(idleConn{v.Conn, v.port, now})
 	default:
 		v.Conn.Close()
 	}
@@ -173,6 +170,20 @@ func (d *door) leave(v *visit, keep bool, now time.Time) {
 	if len(d.inside) == 0 && d.empty != nil {
 		close(d.empty)
 		d.empty = nil
+	}
+}
+
+// offer adds an idle connection that no visit has used.
+func (d *door) offer(conn net.Conn, port int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.keep(idleConn{conn, port, time.Now()})
+}
+
+func (d *door) keep(c idleConn) {
+	d.idle = append(d.idle, c)
+	if d.reaper == nil {
+		d.reaper = time.AfterFunc(idleConnTime, d.reap)
 	}
 }
 

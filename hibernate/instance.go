@@ -199,6 +199,7 @@ func (inst *instance) resume(ctx context.Context, clock *stopwatch) error {
 	if err := inst.refresh(ctx); err != nil {
 		return err
 	}
+	inst.takeStanding()
 	clock.lap("guest")
 	if hook := inst.release.Config.Hooks.AfterWake; hook != "" {
 		inst.hook(ctx, "after_wake", hook)

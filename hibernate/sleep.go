@@ -103,6 +103,7 @@ func (inst *instance) rest(ctx context.Context, trim bool) (*storage.Mark, error
 	if err := inst.settle(ctx, trim); err != nil {
 		return nil, err
 	}
+	inst.standBy(ctx)
 	mark, err := inst.freeze(ctx)
 	if err != nil {
 		return nil, err
@@ -131,8 +132,25 @@ func (inst *instance) settle(ctx context.Context, trim bool) error {
 		inst.logs.drain(ctx)
 		err = inst.vm.Guest().Sync(ctx, trim)
 	}
-	inst.vm.AwaitQuiet()
 	return err
+}
+
+// standBy has the guest do now what it can of its next wake.
+func (inst *instance) standBy(ctx context.Context) {
+	port := inst.release.Config.Port
+	if inst.release.Config.Hooks.AfterWake != "" {
+		port = 0 // the hook may call an app that serves one connection at a time
+	}
+	inst.vm.StandBy(ctx, port)
+	inst.vm.AwaitQuiet()
+}
+
+// takeStanding offers the first visitor the connection that standBy made.
+func (inst *instance) takeStanding() {
+	port := inst.release.Config.Port
+	if conn := inst.vm.Standing(port); conn != nil {
+		inst.door.offer(conn, port)
+	}
 }
 
 // freeze stops the guest and brings all of its state into its files and the mark.
@@ -174,6 +192,7 @@ func (inst *instance) carryOn() {
 	}
 	inst.thaw()
 	inst.catchUp()
+	inst.takeStanding()
 	inst.hook(context.Background(), "after_wake", inst.release.Config.Hooks.AfterWake)
 	inst.door.open()
 }

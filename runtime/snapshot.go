@@ -6,6 +6,7 @@ import (
 
 	"torpor/overlay"
 	"torpor/runtime/guest"
+	"torpor/runtime/network"
 	"torpor/runtime/qemu"
 	"torpor/runtime/vmm"
 )
@@ -30,6 +31,8 @@ type Snapshot struct {
 	State    []byte           `json:"state"`              // of the devices, in the VMM's format
 	Hot      []overlay.Extent `json:"hot,omitempty"`      // the memory that the last wake used
 	Outbound bool             `json:"outbound,omitempty"` // the guest had connections to the outside
+	// Connections are those of VM.StandBy, by port.
+	Connections map[int]network.Frozen `json:"connections,omitempty"`
 }
 
 // Check says why a snapshot cannot be restored on this host, or returns nil.

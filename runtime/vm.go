@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,7 @@ type VM struct {
 	guest   *guest.Client
 	console vmm.Tail
 	urgency urgency
+	standby standby
 
 	resetOutbound atomic.Bool // the guest may hold connections that did not survive a sleep
 
@@ -37,7 +39,10 @@ type VM struct {
 }
 
 func (h *Host) newVM(c *cell, spec Spec, origin Snapshot) *VM {
-	return &VM{host: h, cell: c, spec: spec, origin: origin, guest: guest.NewClient(c.slot.Dial), hot: origin.Hot}
+	vm := &VM{host: h, cell: c, spec: spec, origin: origin, hot: origin.Hot}
+	vm.guest = guest.NewClient(vm.dial)
+	vm.standby.live, vm.standby.frozen = map[int]*net.TCPConn{}, origin.Connections
+	return vm
 }
 
 func (vm *VM) machine() vmm.Machine {
@@ -65,6 +70,9 @@ func (vm *VM) Resume(ctx context.Context) error {
 		return nil
 	}
 	vm.hurry(longestWake)
+	if err := vm.standby.thaw(ctx, vm.cell.slot); err != nil {
+		return fmt.Errorf("resume the VM: %w", err)
+	}
 	if err := vm.cell.process.Resume(ctx); err != nil {
 		return fmt.Errorf("resume the VM: %w", err)
 	}
@@ -129,6 +137,9 @@ func (vm *VM) Save(ctx context.Context) (*Snapshot, error) {
 	if snap.State, err = vm.cell.process.Save(ctx); err != nil {
 		return nil, fmt.Errorf("save the VM: %w", err)
 	}
+	if snap.Connections, err = vm.standby.freeze(); err != nil {
+		return nil, err
+	}
 	if err := vm.syncFiles(false); err != nil {
 		return nil, fmt.Errorf("save the VM's memory and disks: %w", err)
 	}
@@ -164,6 +175,7 @@ func (vm *VM) Reclaim() {
 // Kill ends the VM. When it returns the process is gone and the files may be closed.
 func (vm *VM) Kill() {
 	vm.cell.kill()
+	vm.standby.close()
 	vm.hurry(0)
 }
 

@@ -3,13 +3,16 @@ package runtime_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -79,6 +82,53 @@ func TestSnapshot(t *testing.T) {
 		check(t, vm.Resume(patient(t)))
 		wantOutput(t, vm, "echo after >>/dev/shm/mark; cat /dev/shm/mark", "before\nafter")
 		wantOutput(t, restore(t, host, twin, again), "cat /dev/shm/mark", "before")
+	})
+
+	// standingBy saves a guest that runs this command for each connection.
+	standingBy := func(t *testing.T, command string, ready func(*runtime.VM)) (*runtime.VM, runtime.Spec, *runtime.Snapshot) {
+		spec := copyOf(t, seed)
+		vm := restore(t, host, spec, snap)
+		check(t, vm.Guest().Start(patient(t), shell("exec /busybox nc -ll -p 80 -e /busybox "+command)))
+		check(t, vm.Guest().WaitPort(patient(t), "test", 80))
+		for { // on a crowded machine StandBy may give up
+			vm.StandBy(patient(t), 80)
+			ready(vm)
+			if snap := save(t, vm); len(snap.Connections) == 2 {
+				return vm, spec, snap
+			}
+			check(t, vm.Resume(patient(t)))
+		}
+	}
+
+	t.Run("connections made before a sleep go on in the guest and in its copy", func(t *testing.T) {
+		vm, spec, snap := standingBy(t, "cat", (*runtime.VM).AwaitQuiet)
+		twin := restore(t, host, copyOf(t, spec), snap)
+		check(t, vm.Resume(patient(t)))
+		check(t, vm.Refresh(patient(t)))
+		for _, vm := range []*runtime.VM{vm, twin} {
+			conn, sent, got := vm.Standing(80), make([]byte, 2*mib), make([]byte, 2*mib)
+			if conn == nil {
+				t.Fatal("no connection is standing")
+			}
+			must(rand.Read(sent))(t)
+			check(t, conn.SetDeadline(time.Now().Add(5*time.Minute)))
+			go func() { _, _ = conn.Write(sent) }() // a failure shows in the read
+			if must(io.ReadFull(conn, got))(t); !bytes.Equal(got, sent) {
+				t.Error("the echo differs")
+			}
+			conn.Close()
+		}
+	})
+
+	t.Run("a connection on which the app spoke first is reset", func(t *testing.T) {
+		_, spec, snap := standingBy(t, "sh -c 'echo hello; touch /spoke; cat; touch /ended'", func(vm *runtime.VM) {
+			run(t, vm, "until [ -e /spoke ]; do sleep 0.01; done")
+		})
+		vm := restore(t, host, copyOf(t, spec), snap)
+		if vm.Standing(80) != nil {
+			t.Error("it was handed over")
+		}
+		run(t, vm, "until [ -e /ended ]; do sleep 0.01; done")
 	})
 
 	t.Run("more restores at once than the pool holds are all separate", func(t *testing.T) {

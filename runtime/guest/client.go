@@ -25,7 +25,7 @@ type (
 )
 
 // Client talks to one VM's init. Its methods may be called at the same time. Each makes a
-// connection of its own, so nothing depends on one having survived a sleep.
+// connection of its own, so nothing depends on one having survived a sleep: see StandBy.
 type Client struct {
 	dial func(ctx context.Context, port int) (net.Conn, error)
 

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -72,6 +73,24 @@ var taskFailures = map[wire.Task]string{
 
 func order(ctx context.Context, conn net.Conn, task wire.Task, id *wire.Identity) (unread bool, err error) {
 	defer time.AfterFunc(wakeLinger, func() { abort(conn) })
+	return send(ctx, conn, task, id)
+}
+
+// StandBy returns a connection on which init waits for the next Wake, if dial hands it out
+// again. Init resets it when a Wake or a Sync comes on another.
+func (c *Client) StandBy(ctx context.Context) (net.Conn, error) {
+	conn, err := c.dial(ctx, wire.WakePort)
+	if err != nil {
+		return nil, lost(ctx, err)
+	}
+	if _, err := send(ctx, conn, wire.TaskStandBy, nil); err != nil || ctx.Err() != nil {
+		abort(conn) // an ended context may have left a deadline on it
+		return nil, cmp.Or(err, ctx.Err())
+	}
+	return conn, nil
+}
+
+func send(ctx context.Context, conn net.Conn, task wire.Task, id *wire.Identity) (unread bool, err error) {
 	defer interruptible(ctx, conn)()
 
 	msg := wire.Wake{Task: task}

@@ -92,6 +92,15 @@ func (s *Slot) NS() *os.File { return s.ns.file }
 // Dial connects to a port of the guest, once a VMM has opened the tap. The connection is
 // a *net.TCPConn.
 func (s *Slot) Dial(ctx context.Context, port int) (net.Conn, error) {
+	conn, err := s.dial(ctx, 0, uint16(port), func(syscall.RawConn) error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// dial calls prepare on the new socket. A local port of 0 leaves the choice to the kernel.
+func (s *Slot) dial(ctx context.Context, local, remote uint16, prepare func(syscall.RawConn) error) (*net.TCPConn, error) {
 	leave, err := s.ns.enter()
 	if err != nil {
 		return nil, err
@@ -101,14 +110,14 @@ func (s *Slot) Dial(ctx context.Context, port int) (net.Conn, error) {
 		KeepAlive: -1, // a probe would be wasted on a paused guest
 		Control: func(_, _ string, socket syscall.RawConn) error {
 			leave() // the socket exists, so waiting for the guest need not hold a thread
-			return s.awaitTap(ctx, socket)
+			return errors.Join(prepare(socket), s.awaitTap(ctx, socket))
 		},
 	}
-	conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(guestAddr, uint16(port)))
-	if err != nil {
-		return nil, err
+	var from netip.AddrPort
+	if local != 0 {
+		from = netip.AddrPortFrom(netip.IPv4Unspecified(), local)
 	}
-	return conn, nil
+	return dialer.DialTCP(ctx, "tcp4", from, netip.AddrPortFrom(guestAddr, remote))
 }
 
 // awaitTap waits until the tap transmits. The kernel starts its queue a moment after the VMM

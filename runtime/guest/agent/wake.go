@@ -22,6 +22,7 @@ type waker struct {
 	// answered is the last wake's connection, or 0. It is left open, because closing it would
 	// put the kernel's code for that ahead of the app's.
 	answered uintptr
+	standing bool // the next message may come on answered
 
 	// What the kernel reads and writes is here, where it cannot move.
 	peer     unix.RawSockaddrInet4
@@ -31,6 +32,7 @@ type waker struct {
 		wire.Identity
 	}
 	named  bool // the message has its Identity
+	polled [2]unix.PollFd
 	answer byte
 	pause  unix.Timespec
 }
@@ -73,6 +75,11 @@ func (w *waker) serveUntilReset() uintptr {
 			w.keep(0)
 			continue
 		}
+		if w.message.Task == wire.TaskStandBy {
+			w.reply(conn, wire.WakeDone)
+			w.standing = true
+			continue
+		}
 		done := w.refresh() && (!w.named || w.names.identify(&w.message.Identity))
 		if done && w.message.Task == wire.TaskWakeReset {
 			enterRuntime()
@@ -88,19 +95,48 @@ func (w *waker) serveUntilReset() uintptr {
 //go:norace
 func (w *waker) accept() uintptr {
 	for {
-		w.peerSize = unix.SizeofSockaddrInet4
-		conn, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, w.listener, uintptr(unsafe.Pointer(&w.peer)), uintptr(unsafe.Pointer(&w.peerSize)), unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0, 0)
-		if errno != 0 {
-			w.sleep() // the app has used up the machine's memory or files
+		conn := w.next()
+		if conn == 0 {
+			w.sleep() // a signal, or the app has used up the machine's memory or files
 			continue
 		}
 		size, _, _ := syscall.RawSyscall6(unix.SYS_READ, conn, uintptr(unsafe.Pointer(&w.message)), unsafe.Sizeof(w.message), 0, 0, 0)
 		w.named = size == unsafe.Sizeof(w.message)
-		if (w.named || size == unsafe.Sizeof(w.message.Wake)) && *(*uint32)(unsafe.Pointer(&w.peer.Addr)) == w.gateway {
+		if w.named || size == unsafe.Sizeof(w.message.Wake) {
 			return conn
 		}
 		_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, conn, 0, 0, 0, 0, 0)
 	}
+}
+
+// next waits for a connection of the host's that has something to read. It may return 0.
+//
+//go:nosplit
+//go:norace
+func (w *waker) next() (conn uintptr) {
+	// Waiting in accept would make the next socket now, ahead of the app's request.
+	w.polled = [2]unix.PollFd{{Fd: int32(w.listener), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
+	if w.standing {
+		w.polled[1].Fd = int32(w.answered)
+	}
+	const forever = ^uintptr(0)
+	if _, _, errno := syscall.RawSyscall6(unix.SYS_POLL, uintptr(unsafe.Pointer(&w.polled)), 2, forever, 0, 0, 0); errno != 0 {
+		return 0
+	}
+	if w.polled[1].Revents != 0 {
+		conn, w.answered, w.standing = w.answered, 0, false
+		return conn
+	}
+	w.peerSize = unix.SizeofSockaddrInet4
+	conn, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, w.listener, uintptr(unsafe.Pointer(&w.peer)), uintptr(unsafe.Pointer(&w.peerSize)), unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	if *(*uint32)(unsafe.Pointer(&w.peer.Addr)) != w.gateway {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, conn, 0, 0, 0, 0, 0)
+		return 0
+	}
+	return conn
 }
 
 // refresh sets the clock and reseeds the generator.
@@ -160,5 +196,5 @@ func (w *waker) keep(conn uintptr) {
 	if w.answered != 0 {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, w.answered, 0, 0, 0, 0, 0)
 	}
-	w.answered = conn
+	w.answered, w.standing = conn, false
 }

@@ -30,7 +30,7 @@ type Request struct {
 	Layout  Layout
 	Process Process
 	// Name is a process's.
-	Name string
+	Name      string
 	Root, Dir string
 	Paths     []string
 	Port      int

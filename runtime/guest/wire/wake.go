@@ -31,6 +31,7 @@ const (
 	TaskWake      Task = iota // set the clock and reseed the generator
 	TaskWakeReset             // that, and reset outbound connections
 	TaskSync                  // sync the disks and fall quiet, ready for a snapshot
+	TaskStandBy               // keep this connection, on which the next message may come
 )
 
 // The answer to a Wake is one of these bytes.
