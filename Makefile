@@ -28,7 +28,7 @@ lint:
 test:
 	scripts/deps test
 	$(MAKE) build lint
-	$(ROOT) bin/torpor setup examples/node examples/python
+	$(ROOT) bin/torpor setup examples/node examples/python e2e/testdata/postgres
 	$(GOTEST) -race -timeout 20m ./...
 
 test-kvm: build
