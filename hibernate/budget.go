@@ -133,6 +133,15 @@ func (m *Manager) needDisk() error {
 	return err
 }
 
+// needSomeDisk spares a running app a sleep that cannot succeed: its guest would wait for room,
+// and its visitors with it.
+func (m *Manager) needSomeDisk() error {
+	if space, err := m.root.Space(); err == nil && space.Free < app.MiB {
+		return explainFullDisk(syscall.ENOSPC)
+	}
+	return nil
+}
+
 func explainFullDisk(err error) error {
 	if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, app.ErrNoRoom) {
 		return app.Mark(app.ErrNoRoom, fmt.Errorf("the data disk is full: free some of it: %w", err))

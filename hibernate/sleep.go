@@ -78,6 +78,10 @@ func (o *owned) sleep(ctx context.Context, to app.State, why string, trim bool) 
 	}
 	start := time.Now()
 	if !inst.paused.Load() {
+		if err := o.m.needSomeDisk(); err != nil {
+			inst.reopen()
+			return fmt.Errorf("%s could not be put to sleep: %w", o.rec.Name, err)
+		}
 		if _, err := inst.rest(context.WithoutCancel(ctx), trim); err != nil {
 			err = explainFullDisk(fmt.Errorf("%s could not be put to sleep: %w", o.rec.Name, err))
 			o.event("sleep-failed", err.Error())

@@ -72,7 +72,6 @@ func TestFailedWritebackFailsSyncAndKeepsTheGuestsMemory(t *testing.T) {
 	d, v := runVMM(t, mount(t), f, 0)
 	free := fillDisk(t, dir)
 	v.do("Store", Call{Data: want})
-	wantNoSpace(t, "fsync", v.try("Fsync", Call{}))
 	wantNoSpace(t, "Sync", d.Sync(fileName))
 	wantNoSpace(t, "Sync with no dirty page left", d.Sync(fileName))
 	v.do("Evict", Call{})
@@ -81,6 +80,25 @@ func TestFailedWritebackFailsSyncAndKeepsTheGuestsMemory(t *testing.T) {
 	copy(want[100:], "newer")
 	v.do("Store", Call{Off: 100, Data: []byte("newer")})
 	check(t, d.Sync(fileName))
+	same(t, "the file", content(t, f), want)
+}
+
+func TestGuestsFsyncWaitsForRoom(t *testing.T) {
+	dir, want := smallDisk(t, 4*mib), noise(1, mib)
+	f := mustCreate(t, dir, nil, mib)
+	d, v := runVMM(t, mount(t), f, 0)
+	free := fillDisk(t, dir)
+	v.do("Store", Call{Data: want})
+	wantNoSpace(t, "Sync", d.Sync(fileName))
+	synced := make(chan error)
+	go func() { synced <- v.try("Fsync", Call{}) }()
+	select {
+	case err := <-synced:
+		t.Fatalf("fsync on a full disk returned %v", err)
+	case <-time.After(300 * time.Millisecond):
+	}
+	free()
+	check(t, <-synced)
 	same(t, "the file", content(t, f), want)
 }
 

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"errors"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -76,6 +77,25 @@ func (s *fileSystem) change(id uint64, apply func(*attachment) error) fuse.Statu
 	}
 }
 
+// roomPatience is how long a guest's fsync waits for room on the host's disk.
+const roomPatience = 10 * time.Minute
+
+// changeWhenRoom waits out a full disk, or until the caller is killed. After one error, a
+// guest's filesystem would stay read-only until it boots.
+func (s *fileSystem) changeWhenRoom(cancel <-chan struct{}, id uint64, apply func(*attachment) error) fuse.Status {
+	for start := time.Now(); ; {
+		status := s.change(id, apply)
+		if status != fuse.Status(unix.ENOSPC) || time.Since(start) > roomPatience {
+			return status
+		}
+		select {
+		case <-cancel:
+			return status
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
 func (s *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	return uint32(len(data)), s.change(in.NodeId, func(a *attachment) error {
 		off := int64(in.Offset)
@@ -90,11 +110,11 @@ func (s *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 	})
 }
 
-func (s *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+func (s *fileSystem) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	if in.Fh == readOnlyHandle {
 		return fuse.OK
 	}
-	return s.change(in.NodeId, (*attachment).flush)
+	return s.changeWhenRoom(cancel, in.NodeId, (*attachment).flush)
 }
 
 // Fallocate zeroes. Plain allocation is accepted and does nothing, as refusing it would make

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"syscall"
 
 	"github.com/labstack/echo/v4"
 
@@ -104,6 +105,8 @@ func (s *Server) fail(err error, c echo.Context) {
 func describe(err error) (*client.Error, int) {
 	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		err = app.Mark(client.ErrTooLarge, fmt.Errorf("the request is larger than this call's limit of %s", app.Size(large.Limit)))
+	} else if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, app.ErrNoRoom) {
+		err = app.Mark(app.ErrNoRoom, fmt.Errorf("the data disk is full: free some of it: %w", err))
 	} else if errors.Is(err, state.ErrUnavailable) {
 		err = app.Mark(client.ErrUnavailable, err)
 	}
