@@ -18,7 +18,8 @@ type setupResult struct {
 }
 
 func setupCommand() *cobra.Command {
-	return &cobra.Command{
+	var refresh bool
+	cmd := &cobra.Command{
 		Use:   "setup [DIR...]",
 		Short: "Fetch the guest kernel, and the Debian bases of templates, into the machine-wide cache",
 		Long: `Fetch the guest kernel and busybox into the machine-wide cache (TORPOR_CACHE, by default
@@ -29,16 +30,22 @@ needed; after setup, they need no network for it.`,
 			if os.Geteuid() != 0 {
 				return errors.New("setup needs root, to unpack Debian's packages: run it with sudo")
 			}
-			if err := interruptible(func(ctx context.Context) error { return setup(ctx, dirs) }); err != nil {
+			if err := interruptible(func(ctx context.Context) error { return setup(ctx, dirs, refresh) }); err != nil {
 				return err
 			}
 			return report(cmd, setupResult{kernel.CacheDir()}, func(w io.Writer, r setupResult) { row(w, "Ready, in "+r.Cache) })
 		},
 	}
+	cmd.Flags().BoolVar(&refresh, "refresh", false, "fetch Debian's current kernel, which servers boot from their next start")
+	return cmd
 }
 
-func setup(ctx context.Context, dirs []string) error {
-	if err := kernel.Setup(ctx, os.Stderr); err != nil {
+func setup(ctx context.Context, dirs []string, refresh bool) error {
+	fetch := kernel.Setup
+	if refresh {
+		fetch = kernel.Refresh
+	}
+	if err := fetch(ctx, os.Stderr); err != nil {
 		return err
 	}
 	for _, dir := range dirs {

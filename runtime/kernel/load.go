@@ -40,15 +40,19 @@ func Load(initPath string) (Assets, error) {
 	digest := sha256.Sum256(archive)
 	assets := Assets{
 		Image:   filepath.Join(dir, imageName),
-		Initrd:  filepath.Join(dir, fmt.Sprintf("initramfs-%x", digest[:12])),
+		Initrd:  filepath.Join(dir, fmt.Sprintf("%s%x", initrdPrefix, digest[:12])),
 		Args:    strings.Join(arguments, " "),
 		Version: string(version),
 		Busybox: filepath.Join(dir, busyboxName),
 	}
-	if _, err := os.Stat(assets.Initrd); err == nil {
-		return assets, nil
+	defer prune()
+	if err := hold(assets.Initrd); !errors.Is(err, fs.ErrNotExist) {
+		return assets, err
 	}
-	return assets, publish(assets.Initrd, archive)
+	if err := publish(assets.Initrd, archive); err != nil {
+		return Assets{}, err
+	}
+	return assets, hold(assets.Initrd)
 }
 
 // FindInit returns the path of torpor-init.

@@ -17,10 +17,11 @@ import (
 
 // The files of the cache's kernel directory. The number is the version of that layout.
 const (
-	layoutName  = "kernel-1"
-	imageName   = "vmlinux"
-	busyboxName = "busybox"
-	versionName = "version"
+	layoutName   = "kernel-1"
+	imageName    = "vmlinux"
+	busyboxName  = "busybox"
+	versionName  = "version"
+	initrdPrefix = "initramfs-"
 )
 
 // modules are in the order in which they must be loaded.
@@ -40,7 +41,26 @@ var modules = []string{
 // CacheDir is the machine-wide cache, which all servers share.
 func CacheDir() string { return cmp.Or(os.Getenv("TORPOR_CACHE"), "/var/cache/torpor") }
 
-func kernelDir() string { return filepath.Join(CacheDir(), layoutName) }
+func firstKernelDir() string { return filepath.Join(CacheDir(), layoutName) }
+
+// kernelDirs lists the kernels, oldest first. Each Refresh adds one, named for its time, since
+// running servers go on booting the one that they loaded.
+func kernelDirs() (dirs []string) {
+	entries, _ := os.ReadDir(CacheDir()) // there is none before Setup
+	for _, entry := range entries {
+		if layout, _, _ := strings.Cut(entry.Name(), "@"); layout == layoutName {
+			dirs = append(dirs, filepath.Join(CacheDir(), entry.Name()))
+		}
+	}
+	return dirs
+}
+
+func kernelDir() string {
+	if dirs := kernelDirs(); len(dirs) > 0 {
+		return dirs[len(dirs)-1]
+	}
+	return firstKernelDir()
+}
 
 // Installed reports whether Setup has run.
 func Installed() bool {
@@ -53,19 +73,29 @@ func Setup(ctx context.Context, progress io.Writer) error {
 	if Installed() {
 		return nil
 	}
+	return fetch(ctx, firstKernelDir(), progress)
+}
+
+// Refresh fetches them again, with Debian's latest fixes, for the servers that start from now on.
+func Refresh(ctx context.Context, progress io.Writer) error {
+	defer prune()
+	return fetch(ctx, firstKernelDir()+time.Now().UTC().Format("@20060102T150405"), progress)
+}
+
+func fetch(ctx context.Context, dir string, progress io.Writer) error {
 	if progress == nil {
 		progress = io.Discard
 	}
-	held, err := lock(ctx)
+	locked, err := lock(ctx)
 	if err != nil {
 		return fmt.Errorf("lock the cache (run as root, or set TORPOR_CACHE to a directory of yours): %w", err)
 	}
-	defer held.Close()
-	if Installed() {
+	defer locked.Close()
+	if _, err := os.Stat(dir); err == nil {
 		return nil
 	}
 
-	work := kernelDir() + ".partial"
+	work := firstKernelDir() + ".partial"
 	defer os.RemoveAll(work)
 	tree, out := filepath.Join(work, "debian"), filepath.Join(work, "out")
 	if err := errors.Join(os.RemoveAll(work), os.MkdirAll(out, 0o755), os.Chmod(out, 0o755)); err != nil {
@@ -78,7 +108,7 @@ func Setup(ctx context.Context, progress io.Writer) error {
 	if err := collect(tree, out); err != nil {
 		return fmt.Errorf("unpack the guest kernel: %w", err)
 	}
-	return os.Rename(out, kernelDir())
+	return os.Rename(out, dir)
 }
 
 // lock waits until no other process is setting the cache up.
@@ -86,7 +116,7 @@ func lock(ctx context.Context) (*os.File, error) {
 	if err := os.MkdirAll(CacheDir(), 0o755); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(kernelDir()+".lock", os.O_CREATE|os.O_RDWR, 0o600)
+	file, err := os.OpenFile(firstKernelDir()+".lock", os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
