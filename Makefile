@@ -8,7 +8,7 @@ LINT    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 export PATH := $(PATH):/usr/sbin:/sbin:/var/cache/torpor-tools/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build demo lint test test-kvm bench
+.PHONY: build demo lint test test-kvm bench install deb soak
 
 build:
 	go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/torpor ./cmd/torpor
@@ -40,3 +40,20 @@ bench:
 	scripts/deps bench
 	$(MAKE) build
 	$(ROOT) scripts/bench
+
+install: build
+	packaging/install '$(PREFIX)' '$(DESTDIR)'
+
+deb: build
+	packaging/deb '$(VERSION)'
+
+FAULTS ?= 1000
+WAKES  ?= 10000
+CUTS   ?= 5
+SEED   ?= $(shell date +%s)
+
+soak: build
+	scripts/deps test
+	$(ROOT) bin/torpor setup
+	TORPOR_SOAK_FAULTS=$(FAULTS) TORPOR_SOAK_WAKES=$(WAKES) TORPOR_SOAK_CUTS=$(CUTS) TORPOR_SOAK_SEED=$(SEED) \
+		$(GOTEST) -v -timeout 0 -run '^TestFaults' ./e2e

@@ -27,6 +27,9 @@ var (
 // Binary is the path of torpor.
 func Binary(t testing.TB) string { return torporProgram(t) }
 
+// Init is the path of torpor-init.
+func Init(t testing.TB) string { return initProgram(t) }
+
 func program(variable, pkg string, race bool) func(testing.TB) string {
 	find := sync.OnceValues(func() (string, error) {
 		if path := os.Getenv(variable); path != "" {

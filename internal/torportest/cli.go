@@ -22,7 +22,7 @@ type Result struct {
 // Command prepares a torpor command that is aimed at this server.
 func (s *Server) Command(args ...string) *exec.Cmd {
 	s.t.Helper()
-	binary, env := Binary(s.t), s.environ()
+	binary, env := s.program(), s.environ()
 	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
 	s.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, binary, args...)

@@ -28,6 +28,10 @@ type Server struct {
 	Env   []string // of serve and of the client commands
 	// Wrap is a command that execs serve, such as nsenter.
 	Wrap []string
+	// Program, if set, is the torpor to run.
+	Program string
+	// Inherit is passed to serve as descriptors 3 and up.
+	Inherit []*os.File
 	// Addr is where the server listens. It is kept through a restart.
 	Addr string
 	// Dial, if set, makes the connections of HTTP requests.
@@ -90,9 +94,9 @@ func (s *Server) Start() {
 	must(s.t, err)
 	defer log.Close()
 	earlier := len(s.Log())
-	argv := slices.Concat(s.Wrap, []string{Binary(s.t), "serve", "--listen", cmp.Or(s.Addr, "127.0.0.1:0")}, s.Flags)
+	argv := slices.Concat(s.Wrap, []string{s.program(), "serve", "--listen", cmp.Or(s.Addr, "127.0.0.1:0")}, s.Flags)
 	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
-	cmd.Env, cmd.Stdout, cmd.Stderr = s.environ(), log, log
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = s.environ(), log, log, s.Inherit
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)
 	go func() {
@@ -119,6 +123,8 @@ func (s *Server) Start() {
 		return match != nil
 	})
 }
+
+func (s *Server) program() string { return cmp.Or(s.Program, Binary(s.t)) }
 
 func (s *Server) environ() []string {
 	own := []string{"TORPOR_DATA=" + s.Data, "TORPOR_INIT=" + initProgram(s.t), "TORPOR_SERVER=", "GORACE=atexit_sleep_ms=0"}
