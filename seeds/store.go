@@ -127,6 +127,10 @@ func (s *Store) checkFormat(ctx context.Context) error {
 	if err := decodeVersioned(formatName, data, &theirs); err != nil {
 		return err
 	}
+	if !s.Remote() && theirs.KeyCheck != nil { // a directory that is a copy of a bucket
+		s.vault = vault{key: s.config.Key[:]}
+		ours.KeyCheck = s.vault.derive("key check")
+	}
 	if string(theirs.KeyCheck) != string(ours.KeyCheck) {
 		return ErrWrongKey
 	}

@@ -29,7 +29,9 @@ type entry struct {
 	Token  *Token      `json:"token,omitempty"`
 }
 
-func recordKey(id string) string { return "apps/" + id }
+const recordPrefix = "apps/"
+
+func recordKey(id string) string { return recordPrefix + id }
 func tokenKey(id string) string  { return "tokens/" + id }
 
 func decodeEntry(data []byte) (entry, error) {

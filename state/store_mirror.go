@@ -12,6 +12,9 @@ import (
 
 const mirrorRefs = "records/"
 
+// MirroredApps is followed by an app's ID in the name of the ref that holds its record.
+const MirroredApps = mirrorRefs + recordPrefix
+
 // StoreMirror is a Mirror in a store's refs. A ref's fence is the revision, so an older copy
 // cannot replace a newer one.
 type StoreMirror struct{ Store *seeds.Store }

@@ -7,7 +7,7 @@ import (
 )
 
 func serverCommands() []*cobra.Command {
-	return []*cobra.Command{serveCommand(), setupCommand(), doctorCommand()}
+	return []*cobra.Command{serveCommand(), setupCommand(), doctorCommand(), backupCommand()}
 }
 
 func runHelper() { runtime.RunHelper() }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"syscall"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -73,10 +71,6 @@ func importVolume(ctx context.Context, c *client.Client, args []string) ([]app.V
 	return c.ImportVolume(ctx, args[0], args[1], os.Stdin)
 }
 
-type exported struct {
-	File string `json:"file"`
-}
-
 func exportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "export APP VOLUME [FILE]",
@@ -84,28 +78,6 @@ func exportCommand() *cobra.Command {
 		Example: "torpor volume export shop data data.tar",
 	}
 	return withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
-		path := cmp.Or(optional(args, 2), "-")
-		if path == "-" {
-			if wantsJSON(cmd) || term.IsTerminal(syscall.Stdout) {
-				return errors.New("a tar does not mix with a terminal or --json: name a FILE")
-			}
-			return c.ExportVolume(ctx, args[0], args[1], os.Stdout)
-		}
-		if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("%s is not a plain file: name one, or leave FILE out and redirect the output", path)
-		}
-		// A failed export must not replace a good one.
-		file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600))
-		if err != nil {
-			return err
-		}
-		defer func() { _ = file.Cleanup() }() // the export's own error matters more
-		if err := c.ExportVolume(ctx, args[0], args[1], file); err != nil {
-			return err
-		}
-		if err := file.CloseAtomicallyReplace(); err != nil {
-			return err
-		}
-		return report(cmd, exported{path}, func(w io.Writer, e exported) { row(w, "Wrote "+e.File) })
+		return export(cmd, cmp.Or(optional(args, 2), "-"), func(w io.Writer) error { return c.ExportVolume(ctx, args[0], args[1], w) })
 	})
 }

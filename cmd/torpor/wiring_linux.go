@@ -93,7 +93,7 @@ func (s *server) openData(ctx context.Context) (err error) {
 	}
 	s.onClose(func() error { return os.Remove(socket) })
 	s.seeds, err = seeds.Open(ctx, seeds.Config{
-		Location: cmp.Or(s.store, s.dir.Path("store")), CacheDir: s.dir.Path("cache"), CacheBytes: int64(s.cacheSize),
+		Location: cmp.Or(s.store, s.dir.Path(datadir.Store)), CacheDir: s.dir.Path(datadir.Cache), CacheBytes: int64(s.cacheSize),
 		Key: s.dir.Key, Log: s.log,
 	})
 	if err == nil {

@@ -426,6 +426,14 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/backup:
+    post:
+      operationId: backup
+      summary: Back up the whole server
+      description: Only on the server's own socket, since a backup holds the secret key.
+      responses:
+        "200": {description: The backup, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/tokens:
     get:
       operationId: listTokens

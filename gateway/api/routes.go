@@ -84,6 +84,7 @@ func (s *Server) routes() []route {
 		{get, "/v1/seeds", operators, none, s.listSeeds},
 		{post, "/v1/seeds/verify", operators, none, s.verifySeeds},
 		{post, "/v1/seeds/gc", operators, none, s.collectSeeds},
+		{post, "/v1/backup", operators, none, s.backup},
 
 		{get, "/v1/nodes", operators, none, s.nodes},
 		{put, "/v1/nodes/:name/drain", operators, none, s.onNode(s.drain)},

@@ -24,6 +24,12 @@ const (
 	keyFile        = "secret.key"
 )
 
+// The directories of the default store, and of the node's cache of any store.
+const (
+	Store = "store"
+	Cache = "cache"
+)
+
 // identity is what must stay the same from one start to the next.
 type identity struct {
 	Format   int    `json:"format"`
@@ -44,6 +50,18 @@ type Dir struct {
 // Open makes the directory if need be, and locks it. Node and key may be empty: those of the
 // last start are used, or new ones made.
 func Open(path, node, key string) (*Dir, error) {
+	d, err := openLocked(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.claim(node, key); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func openLocked(path string) (*Dir, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -55,9 +73,9 @@ func Open(path, node, key string) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the data directory cannot be used (%w): name another with --data", err)
 	}
-	if err := d.claim(node, key); err != nil {
+	if err := unix.Flock(int(d.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		d.Close()
-		return nil, err
+		return nil, fmt.Errorf("another server is using %s: stop it, or give this one another --data", d.path)
 	}
 	return d, nil
 }
@@ -69,9 +87,6 @@ func (d *Dir) Path(name string) string { return filepath.Join(d.path, name) }
 func (d *Dir) Close() error { return d.lock.Close() }
 
 func (d *Dir) claim(node, key string) error {
-	if err := unix.Flock(int(d.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return fmt.Errorf("another server is using %s: stop it, or give this one another --data", d.path)
-	}
 	// A directory that holds other things, such as /srv, is not ours to close off.
 	if names, _ := d.lock.Readdirnames(1); len(names) == 0 {
 		if err := d.lock.Chmod(0o700); err != nil {
@@ -133,8 +148,10 @@ func (d *Dir) loadKey(given string) (app.Key, error) {
 	}
 	var key app.Key
 	rand.Read(key[:])
-	return key, d.write(keyFile, fmt.Appendf(nil, "%x\n", key[:]))
+	return key, d.writeKey(key)
 }
+
+func (d *Dir) writeKey(key app.Key) error { return d.write(keyFile, fmt.Appendf(nil, "%x\n", key[:])) }
 
 func keyCheck(key app.Key) string {
 	check := key.Derive("data directory")
