@@ -49,11 +49,10 @@ deb: build
 
 FAULTS ?= 1000
 WAKES  ?= 10000
-CUTS   ?= 5
 SEED   ?= $(shell date +%s)
 
 soak: build
 	scripts/deps test
 	$(ROOT) bin/torpor setup
-	TORPOR_SOAK_FAULTS=$(FAULTS) TORPOR_SOAK_WAKES=$(WAKES) TORPOR_SOAK_CUTS=$(CUTS) TORPOR_SOAK_SEED=$(SEED) \
+	TORPOR_SOAK_FAULTS=$(FAULTS) TORPOR_SOAK_WAKES=$(WAKES) TORPOR_SOAK_SEED=$(SEED) \
 		$(GOTEST) -v -timeout 0 -run '^TestFaults' ./e2e

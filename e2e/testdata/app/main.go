@@ -28,6 +28,7 @@ func main() {
 	handle("/sha256", digest)
 	handle("GET /files/{path...}", readFile)
 	handle("PUT /files/{path...}", writeFile)
+	handle("POST /files/{path...}", writeFile)
 	handle("/slow/{duration}", slow)
 	handle("/log/{text}", func(_ http.ResponseWriter, r *http.Request) error { return reply(os.Stdout, r.PathValue("text")+"\n") })
 	handle("/exit/{status}", func(_ http.ResponseWriter, r *http.Request) error {
@@ -80,9 +81,13 @@ func readFile(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-// writeFile answers once the file is durable, unless the query is ?nosync.
+// writeFile answers once the file is durable, unless the query is ?nosync. A POST appends.
 func writeFile(_ http.ResponseWriter, r *http.Request) error {
-	file, err := os.Create("/" + r.PathValue("path"))
+	mode := os.O_TRUNC
+	if r.Method == http.MethodPost {
+		mode = os.O_APPEND
+	}
+	file, err := os.OpenFile("/"+r.PathValue("path"), os.O_WRONLY|os.O_CREATE|mode, 0o666)
 	if err != nil {
 		return err
 	}
