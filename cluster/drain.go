@@ -84,7 +84,7 @@ func (n *Node) moveAll(ctx context.Context, apps []*app.Record, progress io.Writ
 		others[slices.Index(others, to)].MemoryFree -= need // as if it woke there, which spreads them
 		moves.Go(func() error {
 			if !n.draining.Load() || ctx.Err() != nil {
-				return nil
+				return nil //nolint:nilerr // the drain reports its own end
 			}
 			err := n.manager.HandOver(ctx, rec.ID, func() error { return n.give(ctx, rec.ID, to.Name, "to drain "+n.name) })
 			if err == nil {

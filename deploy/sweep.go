@@ -36,7 +36,7 @@ func (d *Deployer) sweepHourly(ctx context.Context) {
 		}
 		now := time.Now()
 		err := errors.Join(
-			sweepFiles(d.blobs.dir, now, keepBuilds, maxBlobs),
+			sweepFiles(d.dir, now, keepBuilds, maxBlobs),
 			sweepFiles(d.listingDir(), now, keepBuilds, maxListings),
 			sweepFiles(basesDir(), now, keepBases, maxBases),
 			d.sweepRefs(ctx, now),

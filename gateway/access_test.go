@@ -51,7 +51,7 @@ func TestPassword_ByFormOrBasic(t *testing.T) {
 	r.add("b", mirror, func(b *app.Record) { b.Access = rec.Access })
 
 	form := call(t, r.plain, "GET /x?\"><script> HTTP/1.1\r\nHost: a.test\r\n"+navigate+"\r\n\r\n").reply()
-	equal(t, "the form", form.StatusCode == 401 && strings.Contains(form.body, `type="password"`), true)
+	equal(t, "the form", form.StatusCode == http.StatusUnauthorized && strings.Contains(form.body, `type="password"`), true)
 	equal(t, "the target as markup", strings.Contains(form.body, "<script>"), false)
 	equal(t, "challenge", r.get("http://a.test/").Header.Get("WWW-Authenticate"), `Basic realm="a", charset="UTF-8"`)
 	equal(t, "wrong by form", r.login("no", "/").StatusCode, 401)
@@ -82,7 +82,7 @@ func TestPassword_GuessingIsLimited(t *testing.T) {
 	r.add("a", mirror, withPassword("right"))
 	from := func(format string, n int) string { return "X-Forwarded-For: " + fmt.Sprintf(format, n) }
 	guessUntilRefused := func(address string) (n int) {
-		for n < 1000 && r.get("http://a.test/", basic(fmt.Sprint(n)), from(address, n)).StatusCode == 401 {
+		for n < 1000 && r.get("http://a.test/", basic(fmt.Sprint(n)), from(address, n)).StatusCode == http.StatusUnauthorized {
 			n++
 		}
 		return n

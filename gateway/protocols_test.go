@@ -27,9 +27,9 @@ func TestUpgrade_KeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	r := newRig(t, Config{})
 	r.holdWakes(r.addRaw("a", func(conn *net.TCPConn, in *bufio.Reader) {
 		takeRequest(in)
-		io.WriteString(conn, "HTTP/1.1 101 Yes\r\nConnection: upgrade\r\nUpgrade: Shout\r\nTorpor-Wake: forged\r\n\r\nhello ")
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Yes\r\nConnection: upgrade\r\nUpgrade: Shout\r\nTorpor-Wake: forged\r\n\r\nhello ")
 		text, _ := io.ReadAll(in)
-		io.WriteString(conn, strings.ToUpper(string(text)))
+		_, _ = io.WriteString(conn, strings.ToUpper(string(text)))
 	}))()
 	c := call(t, r.plain, "GET / HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: shout\r\n\r\nearly ")
 	got := c.reply()
@@ -99,9 +99,9 @@ func TestTCPPorts_FollowTheCatalog(t *testing.T) {
 	squatter := listen(t)
 	addr := squatter.Addr().String()
 	rec := r.addRaw("db", func(conn *net.TCPConn, in *bufio.Reader) {
-		io.WriteString(conn, "banner\n")
+		_, _ = io.WriteString(conn, "banner\n")
 		line, _ := in.ReadString('\n')
-		io.WriteString(conn, line)
+		_, _ = io.WriteString(conn, line)
 	})
 	r.get("http://none.test/") // the gateway is serving
 	r.update(rec, func(rec *app.Record) { rec.Ports = []app.TCPPort{{Listen: netip.MustParseAddrPort(addr), Guest: 5432}} })

@@ -122,7 +122,7 @@ func TestKeptConnection_ThatDiedIsNeverSeen(t *testing.T) {
 			r.addRaw("a", func(conn *net.TCPConn, in *bufio.Reader) {
 				if takeRequest(in) {
 					served.Add(1)
-					io.WriteString(conn, okResponse)
+					_, _ = io.WriteString(conn, okResponse)
 					die(conn)
 				}
 			})
@@ -148,7 +148,7 @@ func TestRequest_ThatReachedTheAppIsNotSentAgain(t *testing.T) {
 				}
 				return
 			}
-			io.WriteString(conn, okResponse)
+			_, _ = io.WriteString(conn, okResponse)
 		}
 	})
 	for i, method := range []string{http.MethodGet, http.MethodPost} {
@@ -163,7 +163,7 @@ func TestEarlyResponse_ReachesAVisitorWhoIsStillUploading(t *testing.T) {
 	eachProtocol(t, Config{}, func(t *testing.T, r *rig) {
 		r.addRaw("a", func(conn *net.TCPConn, in *bufio.Reader) {
 			_, _ = http.ReadRequest(in)
-			io.WriteString(conn, "HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
+			_, _ = io.WriteString(conn, "HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
 		})
 		data := string(make([]byte, 8<<20))
 		equal(t, "a client that listens", r.do(http.MethodPost, "http://a.test/", strings.NewReader(data)).StatusCode, 413)
@@ -176,7 +176,7 @@ func TestEarlyResponse_RestOfTheBodyIsNotARequest(t *testing.T) {
 	r := newRig(t, Config{})
 	r.addRaw("a", func(conn *net.TCPConn, in *bufio.Reader) {
 		_, _ = http.ReadRequest(in)
-		io.WriteString(conn, "HTTP/1.1 403 No\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
+		_, _ = io.WriteString(conn, "HTTP/1.1 403 No\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
 	})
 	hidden := "GET /hidden HTTP/1.1\r\nHost: a.test\r\n\r\n"
 	c := call(t, r.plain, fmt.Sprintf("POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: %d\r\n\r\n", len(hidden)))
@@ -199,7 +199,7 @@ func TestExpectContinue_IsTheAppsDecision(t *testing.T) {
 	})
 	r.addRaw("ignorant", func(conn *net.TCPConn, in *bufio.Reader) {
 		takeRequest(in)
-		io.WriteString(conn, okResponse)
+		_, _ = io.WriteString(conn, okResponse)
 	})
 	head := "PUT %s HTTP/1.1\r\nHost: %s.test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n"
 	equal(t, "refused", call(t, r.plain, fmt.Sprintf(head, "/refuse", "a")).reply().StatusCode, 403)
@@ -219,7 +219,7 @@ func TestEarlyHintsAndTrailers_PassThrough(t *testing.T) {
 			w.WriteHeader(http.StatusEarlyHints)
 			w.Header().Del("Link")
 			w.Header().Set("Trailer", "Sum")
-			io.WriteString(w, "body")
+			_, _ = io.WriteString(w, "body")
 			w.Header().Set("Sum", req.Trailer.Get("Sum"))
 			w.Header().Set(http.TrailerPrefix+"Late", "yes")
 		}, func(rec *app.Record) { rec.Preview = &app.Preview{Of: "main"} })
@@ -262,7 +262,7 @@ func TestResponses_OddOrBroken(t *testing.T) {
 			name := fmt.Sprint("app", i)
 			r.addRaw(name, func(conn *net.TCPConn, in *bufio.Reader) {
 				takeRequest(in)
-				io.WriteString(conn, c.response)
+				_, _ = io.WriteString(conn, c.response)
 			})
 			for range 2 {
 				got, err := r.try(r.request(c.method, "http://"+name+".test/", nil))
@@ -311,7 +311,7 @@ func TestRequestTimeout_BoundsOnlyTheWaitForHeaders(t *testing.T) {
 		}
 		w.(http.Flusher).Flush()
 		time.Sleep(limit + 100*time.Millisecond)
-		io.WriteString(w, "slow body")
+		_, _ = io.WriteString(w, "slow body")
 	}, func(rec *app.Record) { rec.Release.Config.RequestTimeout = app.Duration(limit) })
 	get := call(t, r.plain, "GET /hang HTTP/1.1\r\nHost: a.test\r\n\r\n")
 	post := call(t, r.plain, "POST /hang HTTP/1.1\r\nHost: a.test\r\nContent-Length: 1\r\n\r\nx")

@@ -327,7 +327,7 @@ func (c caller) rest() string {
 }
 
 func say(text string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, text) }
+	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }
 }
 
 // mirror answers with the request's target, and its headers with "Saw-" before their names.
@@ -336,7 +336,7 @@ func mirror(w http.ResponseWriter, r *http.Request) {
 		w.Header()["Saw-"+name] = values
 	}
 	w.Header().Set("Saw-Host", r.Host)
-	io.WriteString(w, r.RequestURI)
+	_, _ = io.WriteString(w, r.RequestURI)
 }
 
 const navigate = "Sec-Fetch-Mode: navigate"

@@ -85,7 +85,7 @@ func (u *upload) send() error {
 	for {
 		n, err := u.Read(buf[:])
 		_, _ = chunks.Write(buf[:n])
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err := errors.Join(err, out.Flush()); err != nil {

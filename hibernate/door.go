@@ -1,6 +1,7 @@
 package hibernate
 
 import (
+	"errors"
 	"net"
 	"slices"
 	"sync"
@@ -153,7 +154,7 @@ func silent(conn net.Conn) bool {
 	err = raw.Control(func(fd uintptr) {
 		_, _, peeked = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
 	})
-	return err == nil && peeked == syscall.EAGAIN //nolint:errorlint // straight from the system call
+	return err == nil && errors.Is(peeked, syscall.EAGAIN)
 }
 
 func (d *door) leave(v *visit, keep bool, now time.Time) {

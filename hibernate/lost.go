@@ -64,7 +64,7 @@ func (m *Manager) reconcile(e *entry, rec *app.Record) {
 		case sum.exists && sum.unsaved:
 			return o.claim(m.ctx)
 		case sum.exists, sum.problem != nil, o.lost():
-			return nil
+			return nil //nolint:nilerr // status shows the problem, and nothing may be concluded from it
 		case o.rec.Changed:
 			return o.setChanged(m.ctx, false)
 		}

@@ -61,7 +61,7 @@ func (o *owned) resume(ctx context.Context, inst *instance, clock *stopwatch) (*
 	if err := inst.resume(context.WithoutCancel(ctx), clock); err != nil {
 		o.event("snapshot-unusable", "the paused VM did not go on: "+err.Error())
 		o.drop()
-		return nil, nil
+		return nil, nil //nolint:nilerr // the event has it, and the boot answers the visit
 	}
 	return inst, nil
 }
