@@ -2,7 +2,7 @@ PREFIX  ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 # VMs, namespaces and mounts need root.
 ROOT    := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
-GOTEST  := go test $(if $(ROOT),-exec '$(ROOT)') -trimpath -count=1
+GOTEST  := go test $(if $(ROOT),-exec '$(ROOT)') -trimpath -ldflags=-s -count=1
 LINT    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 export PATH := $(PATH):/usr/sbin:/sbin:/var/cache/torpor-tools/bin
@@ -29,7 +29,7 @@ test:
 	scripts/deps test
 	$(MAKE) build lint
 	$(ROOT) bin/torpor setup examples/node examples/python e2e/testdata/postgres
-	$(GOTEST) -race -timeout 20m ./...
+	TORPOR_TEST_RACE=1 $(GOTEST) -race -timeout 30m ./...
 
 test-kvm: build
 	scripts/deps test
