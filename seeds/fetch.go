@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -14,7 +15,8 @@ const (
 
 // fetcher lets all who want a chunk share one request for it.
 type fetcher struct {
-	demands atomic.Int64 // reads that are waiting now
+	demands    atomic.Int64              // reads that are waiting now
+	lastDemand atomic.Pointer[time.Time] // when the last one ended
 	// Each kind of fetch has slots of its own, so that none queues behind a less urgent one.
 	demandSlots, hotSlots, coldSlots chan struct{}
 
@@ -61,7 +63,10 @@ func (s *Store) isCached(c *chunk) bool { return s.cache.has(c.pack.key(), c.pla
 // demand reads the part of c that is at an offset of its decompressed pack.
 func (s *Store) demand(ctx context.Context, c *chunk, p []byte, at int64) error {
 	s.fetcher.demands.Add(1)
-	defer s.fetcher.demands.Add(-1)
+	defer func() {
+		s.fetcher.lastDemand.Store(new(time.Now()))
+		s.fetcher.demands.Add(-1)
+	}()
 	var ahead int64
 	if s.Remote() {
 		ahead = remoteReadAhead

@@ -8,6 +8,14 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// A waking guest computes between its misses, so the rest of its image, which would compete with
+// it for the network and the CPU, begins only after a long lull. Each run then gives way briefly.
+const (
+	wakeLull     = 500 * time.Millisecond
+	wakePatience = 5 * time.Second
+	runPatience  = 250 * time.Millisecond
+)
+
 var errCacheTooSmall = errors.New("the image is larger than the store's cache, so parts of it are fetched as they are read")
 
 // Cached reports whether an image can be read without the store.
@@ -54,7 +62,8 @@ func (s *Store) Prefetch(ctx context.Context, id ID) error {
 	if plain > s.cache.limit {
 		return errCacheTooSmall
 	}
-	return s.fetchAll(ctx, m, s.missing(m), s.fetcher.coldSlots, packSize, func() { s.yield(ctx) })
+	s.yield(ctx, wakeLull, wakePatience)
+	return s.fetchAll(ctx, m, s.missing(m), s.fetcher.coldSlots, packSize, func() { s.yield(ctx, 0, runPatience) })
 }
 
 func (m *Manifest) hotAmong(chunks map[*chunk]bool) map[*chunk]bool {
@@ -75,9 +84,10 @@ func (m *Manifest) hotAmong(chunks map[*chunk]bool) map[*chunk]bool {
 }
 
 // yield waits for a lull in demand reads, but not for ever: a busy node must fill its cache too.
-func (s *Store) yield(ctx context.Context) {
-	for range 50 {
-		if s.fetcher.demands.Load() == 0 || !sleep(ctx, 5*time.Millisecond) {
+func (s *Store) yield(ctx context.Context, lull, patience time.Duration) {
+	for start := time.Now(); time.Since(start) < patience; {
+		last := s.fetcher.lastDemand.Load()
+		if s.fetcher.demands.Load() == 0 && (last == nil || time.Since(*last) >= lull) || !sleep(ctx, 5*time.Millisecond) {
 			return
 		}
 	}
