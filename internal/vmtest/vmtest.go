@@ -34,7 +34,7 @@ var buildInit = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	// Packages are tested side by side, and one must not read what another is writing.
-	build := exec.Command("flock", filepath.Dir(path), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "torpor/cmd/torpor-init")
+	build := exec.Command("flock", filepath.Dir(path), "go", "build", "-buildvcs=false", "-trimpath", "-ldflags=-s -w", "-o", path, "torpor/cmd/torpor-init")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build torpor-init: %w\n%s", err, out)
