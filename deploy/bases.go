@@ -116,7 +116,9 @@ func makeBase(ctx context.Context, packages []string, target string, out *output
 	}
 	out.say("Making a Debian %s base with %s; later deploys reuse it", kernel.Suite, strings.Join(packages, ", "))
 	_ = os.Remove(target)
-	return kernel.Bootstrap(ctx, kernel.System, append(packages, "ca-certificates", "netbase"), target, io.Discard, slim...)
+	// No boot script runs in a guest, so what packages made in /run, such as PostgreSQL's socket directory, must stay.
+	options := append([]string{"--skip=cleanup/run"}, slim...)
+	return kernel.Bootstrap(ctx, kernel.System, append(packages, "ca-certificates", "netbase"), target, io.Discard, options...)
 }
 
 func makeBusybox(ctx context.Context, target string) error {

@@ -35,6 +35,9 @@ func (t *Template) detect(ctx context.Context) error {
 		t.sayList("packages", c.Packages)
 		t.sayList("build", c.Build)
 		t.sayList("command", c.Command)
+		if c.Release != "" {
+			t.say("  release = %q", c.Release)
+		}
 	}
 	return nil
 }
