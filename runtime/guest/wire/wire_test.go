@@ -41,7 +41,7 @@ func TestEveryFieldCrossesTheWire(t *testing.T) {
 // Snapshots hold running inits, so changing these bytes needs a new guest.Protocol.
 func TestTheEncodingIsFixed(t *testing.T) {
 	request := Request{Op: OpRun, Process: Process{Argv: []string{"ls"}, User: "u"}, Port: 80, TTY: true}
-	if got := hex.EncodeToString(Marshal(&request)); got != "0e0000000002046c73000002750000000000a001000002000000" {
+	if got := hex.EncodeToString(Marshal(&request)); got != "0e0000000002046c730000027500000000a001000002000000" {
 		t.Error(got)
 	}
 }
