@@ -83,11 +83,17 @@ func New(ctx context.Context, cfg Config) (*Manager, error) {
 	m.recoverUnreleased(ctx, records)
 	cfg.Catalog.Watch(m.recordChanged)
 	m.background(func() {
+		var readers errgroup.Group
+		readers.SetLimit(4 * cores) // after a reboot, each waits for the disk
 		for _, rec := range records {
-			if m.ctx.Err() == nil {
-				m.follow(rec.ID)
-			}
+			readers.Go(func() error {
+				if m.ctx.Err() == nil {
+					m.follow(rec.ID)
+				}
+				return nil
+			})
 		}
+		_ = readers.Wait()
 	})
 	m.background(m.watchDisk)
 	return m, nil

@@ -57,10 +57,7 @@ func (o *owned) describe(sum *summary, l *storage.Ledger) {
 	if inst := o.e.vm.Load(); inst == nil || inst.paused.Load() {
 		sum.diskBytes = o.dir.Bytes(l.Live)
 		if l.Live.MarkIn == "" {
-			mark, err := o.dir.ReadMark(o.m.ctx, l.Live)
-			if sum.restorable = err == nil && mark.Snapshot != nil; err == nil {
-				sum.rested = mark.Time
-			}
+			sum.rested, sum.restorable = o.dir.PeekMark(l.Live)
 		}
 	}
 	if sum.unsaved = !headIsCurrent(l, sum.rested); !sum.unsaved && !sum.local {

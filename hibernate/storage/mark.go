@@ -25,6 +25,7 @@ import (
 // JSON of the Mark, and the device state. Clearing overwrites the magic in place, which costs
 // no journal commit: it is on the wake path.
 type Mark struct {
+	// Time comes before Snapshot, where PeekMark stops.
 	Time  time.Time        `json:"time"`
 	Sizes map[string]int64 `json:"sizes"`
 	// Snapshot is nil if only the disks are worth anything.
@@ -99,6 +100,39 @@ func (d Dir) ReadMark(ctx context.Context, img *Image) (*Mark, error) {
 		return nil, err
 	}
 	return decodeMark(data)
+}
+
+// PeekMark gives the time in an image's local mark, or zero if it has none, and whether a
+// snapshot follows. It reads only the first bytes, since a server does it for every app as it
+// starts; whatever restores or copies the image verifies the rest with ReadMark.
+func (d Dir) PeekMark(img *Image) (rested time.Time, snapshot bool) {
+	f, err := os.Open(d.markPath(img))
+	if err != nil {
+		return time.Time{}, false
+	}
+	defer f.Close()
+	var header [markHeader]byte
+	if _, err := io.ReadFull(f, header[:]); err != nil || !bytes.HasPrefix(header[:], []byte(markMagic)) {
+		return time.Time{}, false
+	}
+	meta := json.NewDecoder(f)
+	_, err = meta.Token() // the opening brace
+	for err == nil && !snapshot && meta.More() {
+		var key json.Token
+		switch key, err = meta.Token(); {
+		case err != nil:
+		case key == "time":
+			err = meta.Decode(&rested)
+		case key == "snapshot":
+			snapshot = true
+		default:
+			err = meta.Decode(&json.RawMessage{})
+		}
+	}
+	if err != nil {
+		return time.Time{}, false
+	}
+	return rested, snapshot
 }
 
 func (d Dir) readStoredMark(ctx context.Context, img *Image) (*Mark, error) {

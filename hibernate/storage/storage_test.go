@@ -176,6 +176,22 @@ func TestMark_IsValidOnlyWhole(t *testing.T) {
 	}
 }
 
+func TestMark_APeekAgreesWithWhatWasWritten(t *testing.T) {
+	d := newRoot(t).App("a")
+	img, _ := emptyImage()
+	at := time.Unix(1700000000, 123)
+	for _, snapshot := range []*runtime.Snapshot{{State: []byte("state")}, nil} {
+		check(t, d.WriteMark(img, &Mark{Time: at, Sizes: map[string]int64{"snapshot": 1}, Snapshot: snapshot, URL: "snapshot"}))
+		if rested, has := d.PeekMark(img); !rested.Equal(at) || has != (snapshot != nil) {
+			t.Errorf("with the snapshot %v: got %v, %t", snapshot, rested, has)
+		}
+	}
+	check(t, d.ClearMark(img))
+	if rested, has := d.PeekMark(img); !rested.IsZero() || has {
+		t.Errorf("a cleared mark gave %v, %t", rested, has)
+	}
+}
+
 func TestClone_OfACrashedImageHasItsDisksAndNoMemory(t *testing.T) {
 	d := newRoot(t).App("a")
 	img, want := emptyImage()
