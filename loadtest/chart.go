@@ -11,7 +11,7 @@ import (
 // The chart's layout, in pixels.
 const (
 	chartWidth  = 880
-	plotLeft    = 300
+	plotLeft    = 324
 	plotRight   = 740
 	plotTop     = 64
 	rowHeight   = 22
