@@ -95,14 +95,15 @@ func (s *Scratch) PublishDisks(ctx context.Context, meta []byte) (wait func() (s
 	}
 	s.uploads.Wait()
 	var up *storage.Upload
+	var failure error
 	s.uploads.Go(func() {
-		if up, err = s.launch.dir.Put(ctx, img, meta); err == nil {
+		if up, failure = s.launch.dir.Put(ctx, img, meta); failure == nil {
 			s.uploaded, s.upload = img, up
 		}
 	})
 	return func() (seeds.ID, error) {
-		if s.uploads.Wait(); err != nil {
-			return "", explainFullDisk(err)
+		if s.uploads.Wait(); failure != nil {
+			return "", explainFullDisk(failure)
 		}
 		return up.Manifest, nil
 	}, nil
