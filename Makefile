@@ -8,7 +8,7 @@ LINT    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 export PATH := $(PATH):/usr/sbin:/sbin:/var/cache/torpor-tools/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build demo lint test test-kvm bench install deb soak
+.PHONY: build demo lint test test-apps test-kvm bench install deb soak
 
 build:
 	go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/torpor ./cmd/torpor
@@ -30,6 +30,14 @@ test:
 	$(MAKE) build lint
 	$(ROOT) bin/torpor setup examples/node examples/python e2e/testdata/postgres
 	TORPOR_TEST_RACE=1 $(GOTEST) -race -timeout 30m ./...
+
+# Django, Next.js and Vite, from their registries. TORPOR_APPS_DATA names a data directory to keep.
+APPS ?= $(CURDIR)/bin/apps
+test-apps: build
+	scripts/deps run
+	scripts/stage-apps $(APPS) django nextjs vite
+	$(ROOT) bin/torpor setup $(APPS)/*
+	TORPOR_APPS=$(APPS) TORPOR_BIN=$(CURDIR)/bin/torpor $(GOTEST) -tags bench -timeout 60m -v -run TestRealApps ./e2e
 
 test-kvm: build
 	scripts/deps test
