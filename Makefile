@@ -3,6 +3,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 # VMs, namespaces and mounts need root.
 ROOT    := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$(PATH)")
 GOTEST  := go test $(if $(ROOT),-exec '$(ROOT)') -trimpath -ldflags=-s -count=1
+# Tests have no route out, so the Debian bases that they deploy are fetched first.
+BASES   := examples/node examples/python e2e/testdata/postgres
 LINT    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 export PATH := $(PATH):/usr/sbin:/sbin:/var/cache/torpor-tools/bin
@@ -28,7 +30,7 @@ lint:
 test:
 	scripts/deps test
 	$(MAKE) build lint
-	$(ROOT) bin/torpor setup examples/node examples/python e2e/testdata/postgres
+	$(ROOT) bin/torpor setup $(BASES)
 	TORPOR_TEST_RACE=1 $(GOTEST) -race -timeout 30m ./...
 
 # Django, Next.js and Vite, from their registries. TORPOR_APPS_DATA names a data directory to keep.
@@ -41,8 +43,8 @@ test-apps: build
 
 test-kvm: build
 	scripts/deps test
-	$(ROOT) bin/torpor setup
-	$(ROOT) scripts/test-kvm
+	$(ROOT) bin/torpor setup $(BASES)
+	$(ROOT) scripts/test-kvm $(ARGS)
 
 bench:
 	scripts/deps bench

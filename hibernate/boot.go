@@ -125,7 +125,10 @@ func (inst *instance) startProcesses(ctx context.Context, l launch) error {
 	if err := inst.startProcess(ctx, "", cfg.Command, cfg.Port); err != nil {
 		return fmt.Errorf("the app did not start: %w", err)
 	}
-	return inst.awaitHealth(ctx)
+	if err := inst.awaitHealth(ctx); err != nil {
+		return err
+	}
+	return inst.vm.Guest().Check(ctx) // a service may have opened its port and then exited
 }
 
 func (inst *instance) startProcess(ctx context.Context, service string, argv []string, port int) error {
