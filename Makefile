@@ -27,11 +27,12 @@ lint:
 	GOOS=darwin go vet -trimpath ./cmd/torpor
 	go run $(LINT) run
 
+# TORPOR_TEST_RACE=1 also builds the end-to-end tests' server with the race detector, which is slower.
 test:
 	scripts/deps test
 	$(MAKE) build lint
 	$(ROOT) bin/torpor setup $(BASES)
-	TORPOR_TEST_RACE=1 $(GOTEST) -race -timeout 30m ./...
+	$(GOTEST) -race -timeout 30m ./...
 
 # Django, Next.js and Vite, from their registries. TORPOR_APPS_DATA names a data directory to keep.
 APPS ?= $(CURDIR)/bin/apps

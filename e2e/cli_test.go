@@ -22,6 +22,7 @@ import (
 
 // TestCLI shares one server and one seed, since a boot is what costs.
 func TestCLI(t *testing.T) {
+	t.Parallel()
 	s := torportest.Start(t)
 	deployed := s.Deploy("base", torportest.Template(t, "[[cron]]\nschedule = \"0 3 1 1 *\"\ncommand = \"true\""))
 	equal(t, "the URL", deployed.URL, s.URL("base", ""))
@@ -205,6 +206,7 @@ func cliChecksTheStore(t *testing.T, s *torportest.Server, name string) {
 }
 
 func TestCLIChangesVariablesAndReleases(t *testing.T) {
+	t.Parallel()
 	const awkward = "a=b, \"c\" $d #é\nf"
 	s, dir := torportest.Start(t), torportest.Template(t, "")
 	envFile := torportest.WriteFile(t, t.TempDir(), ".env", "\ufeffexport A=file\r\nB=file\r\n")
@@ -227,6 +229,7 @@ func TestCLIChangesVariablesAndReleases(t *testing.T) {
 }
 
 func TestCLIManagesVolumesAndPreviews(t *testing.T) {
+	t.Parallel()
 	s, dir := torportest.Start(t), torportest.Template(t, "[[volumes]]\nname = \"data\"\npath = \"/data\"\nsize = \"64MiB\"")
 	s.Deploy("shop", dir)
 	s.Put("shop", "/files/data/orders", "exported")

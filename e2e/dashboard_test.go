@@ -25,6 +25,7 @@ func signIn(t *testing.T, s *torportest.Server, b *browsertest.Browser, name, pr
 }
 
 func TestDashboardShowsAndOperatesApps(t *testing.T) {
+	t.Parallel()
 	s := torportest.Start(t, "--node", "node-1")
 	api, ctx := s.Client(), t.Context()
 	dir := torportest.Template(t, "")

@@ -35,6 +35,7 @@ body = "pong"
 `
 
 func TestEveryProtocolWakesAnApp(t *testing.T) {
+	t.Parallel()
 	dir := torportest.Template(t, protocolsConfig)
 	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", filepath.Join(dir, "protocols"), "torpor/e2e/testdata/protocols")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()

@@ -67,6 +67,7 @@ func allowHost(t *testing.T, s *torportest.Server, name string) (net.Listener, s
 }
 
 func TestWaking(t *testing.T) {
+	t.Parallel()
 	server := torportest.Start(t)
 	server.Deploy("seed", torportest.Template(t, "[idle]\npause = \"never\"\nhibernate = \"never\"\n"))
 	server.Run("rm", "seed")
