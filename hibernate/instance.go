@@ -166,19 +166,16 @@ func (inst *instance) load(ctx context.Context, l launch, mark *storage.Mark, cl
 	unmarked := make(chan error, 1)
 	go func() { unmarked <- inst.unmark(l) }()
 	vm, loadErr := inst.m.Host.Restore(ctx, spec, mark.Snapshot)
-	if loadErr != nil && ctx.Err() == nil {
-		vm, loadErr = inst.m.Host.Restore(ctx, spec, mark.Snapshot) // the fault may have been that VMM's
-	}
 	if loadErr == nil {
 		inst.adoptVM(vm)
 	}
 	if err := <-unmarked; err != nil || loadErr != nil {
 		// The guest has not run, so the snapshot is as good as it was.
-		err = errors.Join(err, ctx.Err(), l.dir.WriteMark(l.image, mark))
-		if err != nil {
-			return err
+		err = errors.Join(err, l.dir.WriteMark(l.image, mark))
+		if err == nil && errors.Is(loadErr, runtime.ErrSnapshot) {
+			return unusableSnapshot{loadErr}
 		}
-		return unusableSnapshot{fmt.Errorf("its snapshot did not load: %w", loadErr)}
+		return errors.Join(err, loadErr)
 	}
 	inst.url = mark.URL
 	clock.lap("load")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -56,6 +57,16 @@ func children(t *testing.T) (pids string) {
 	for _, list := range must(filepath.Glob("/proc/self/task/*/children"))(t) {
 		data, _ := os.ReadFile(list) // the thread may have ended
 		pids += string(data)
+	}
+	return pids
+}
+
+// vmms lists the VMMs that this process has started.
+func vmms(t *testing.T, host *runtime.Host) (pids []int) {
+	for child := range strings.FieldsSeq(children(t)) {
+		if name, _ := os.ReadFile("/proc/" + child + "/comm"); strings.HasPrefix(string(name), host.Identity().VMM) {
+			pids = append(pids, must(strconv.Atoi(child))(t))
+		}
 	}
 	return pids
 }

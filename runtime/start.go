@@ -42,6 +42,10 @@ func (h *Host) Boot(ctx context.Context, spec Spec) (*VM, error) {
 	return vm, nil
 }
 
+// ErrSnapshot marks a failed Restore that trying again will not mend. After any other, the
+// host was at fault and the snapshot is as good as it was.
+var ErrSnapshot = errors.New("its snapshot did not load")
+
 // Restore loads a snapshot over the files that it was saved with. The guest is still stopped,
 // and the files are unchanged.
 func (h *Host) Restore(ctx context.Context, spec Spec, snap *Snapshot) (*VM, error) {
@@ -49,25 +53,36 @@ func (h *Host) Restore(ctx context.Context, spec Spec, snap *Snapshot) (*VM, err
 		return nil, err
 	}
 	if err := errors.Join(h.Check(snap), snap.fits(spec)); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrSnapshot, err)
 	}
 	defer h.traffic.begin()()
-	c := h.pool.take(spec.shape())
-	if c == nil {
-		var err error
-		if c, err = h.newCell(ctx, spec.shape(), nil); err != nil {
-			return nil, fmt.Errorf("start a VMM: %w", err)
+	// A pooled VMM may have died, or be dying, for reasons of its own. Only a new one's failure
+	// says anything about the snapshot.
+	if c := h.pool.take(spec.shape()); c != nil {
+		if vm, err := h.load(ctx, c, spec, snap); err == nil || ctx.Err() != nil {
+			return vm, err
 		}
 	}
+	c, err := h.newCell(ctx, spec.shape(), nil)
+	if err != nil {
+		return nil, fmt.Errorf("start a VMM: %w", err)
+	}
+	return h.load(ctx, c, spec, snap)
+}
+
+func (h *Host) load(ctx context.Context, c *cell, spec Spec, snap *Snapshot) (*VM, error) {
 	vm := h.newVM(c, spec, *snap)
 	vm.paused, vm.learning = true, true
 	vm.resetOutbound.Store(snap.Outbound)
-	err := c.admit(spec)
-	if err == nil {
-		err = c.process.Load(ctx, vm.machine(), snap.State, snap.Hot)
-	}
-	if err != nil {
+	if err := c.admit(spec); err != nil {
 		return nil, fmt.Errorf("restore the VM: %w", vm.abandon(err))
+	}
+	if err := c.process.Load(ctx, vm.machine(), snap.State, snap.Hot); err != nil {
+		err = vm.abandon(err)
+		if ctx.Err() != nil || h.life.Err() != nil {
+			return nil, fmt.Errorf("restore the VM: %w", err)
+		}
+		return nil, fmt.Errorf("%w: %w", ErrSnapshot, err)
 	}
 	vm.hurry(longestPause)
 	return vm, nil

@@ -11,11 +11,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"torpor/internal/testenv"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
 	"torpor/runtime"
@@ -212,8 +214,23 @@ func TestSnapshot(t *testing.T) {
 		damaged := *snap
 		damaged.State = snap.State[:len(snap.State)/2]
 		_, err := host.Restore(patient(t), copyOf(t, seed), &damaged)
-		wantError(t, err, "restore the VM: ")
-		t.Log(err)
+		if !errors.Is(err, runtime.ErrSnapshot) {
+			t.Errorf("the restore gave %v", err)
+		}
+	})
+
+	t.Run("pooled VMMs that die under a restore are not held against the snapshot", func(t *testing.T) {
+		var pooled []int
+		testenv.Eventually(t, "a VMM is pooled", func() bool { pooled = vmms(t, host); return len(pooled) > 0 })
+		signal := func(signal syscall.Signal) {
+			for _, pid := range pooled {
+				_ = syscall.Kill(pid, signal) // the pool may have ended it
+			}
+		}
+		spec := copyOf(t, seed)
+		signal(syscall.SIGSTOP)
+		time.AfterFunc(300*time.Millisecond, func() { signal(syscall.SIGKILL) })
+		wantOutput(t, restore(t, host, spec, snap), digest, want)
 	})
 
 	t.Run("a caller that has given up does not cost the guest its life", func(t *testing.T) {

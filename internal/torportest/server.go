@@ -122,6 +122,10 @@ func (s *Server) Start() {
 		}
 		return match != nil
 	})
+	// Where KVM fails, QEMU emulates, and a run that is meant to test KVM would pass without it.
+	if want := os.Getenv("TORPOR_TEST_ACCEL"); !strings.Contains(s.Log()[earlier:], " accel="+want) {
+		s.t.Fatalf("these tests must run on %s", want)
+	}
 }
 
 func (s *Server) program() string { return cmp.Or(s.Program, Binary(s.t)) }
