@@ -14,19 +14,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
 	"torpor/state"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 const testLease = 2 * time.Second
 
@@ -37,7 +31,7 @@ func leaseConfig(t *testing.T, url, name, address string) LeaseConfig {
 func acquire(t *testing.T, cfg LeaseConfig) *Lease {
 	t.Helper()
 	l, err := Acquire(t.Context(), cfg)
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(l.Close)
 	return l
 }
@@ -99,7 +93,7 @@ func takeFrom(t *testing.T, owner, taker *Lease, id string) {
 
 func pair(t *testing.T, url string) (owner, taker *Lease, id string) {
 	owner, taker, id = acquire(t, leaseConfig(t, url, "a", "x:1")), acquire(t, leaseConfig(t, url, "b", "y:1")), app.NewID()
-	must(t, owner.Catalog.Create(t.Context(), &app.Record{ID: id, Name: "shop", Node: "a", Fence: 1}))
+	check.OK(t, owner.Catalog.Create(t.Context(), &app.Record{ID: id, Name: "shop", Node: "a", Fence: 1}))
 	testenv.Eventually(t, "the taker has settled", func() bool {
 		_, settled, _ := taker.Catalog.Nodes(t.Context(), "b")
 		return settled
@@ -114,12 +108,12 @@ func TestAnEmptiedRedisDoesNotEndALeaseEarly(t *testing.T) {
 		t.Errorf("a takeover from a live node gave %v", err)
 	}
 	halt(owner)
-	must(t, owner.renew(t.Context()))
+	check.OK(t, owner.renew(t.Context()))
 	before := owner.term.Load()
-	must(t, taker.Catalog.Client().FlushAll(t.Context()).Err())
+	check.OK(t, taker.Catalog.Client().FlushAll(t.Context()).Err())
 	takeFrom(t, owner, taker, id)
 
-	must(t, owner.renew(t.Context()))
+	check.OK(t, owner.renew(t.Context()))
 	if node := owner.Catalog.ByID(id).Node; owner.Err() != nil || node != "b" || !before.over() {
 		t.Errorf("with its lease back (%v), the former owner has the app on %s; its old term is over: %t", owner.Err(), node, before.over())
 	}
@@ -131,7 +125,7 @@ func TestALapsedNodeWaitsForTakeoversThatRedisMayHaveLost(t *testing.T) {
 	halt(owner)
 	testenv.Eventually(t, "the lease has lapsed", func() bool { return owner.Err() != nil })
 	emptied := time.Now()
-	must(t, owner.Catalog.Client().FlushAll(t.Context()).Err())
+	check.OK(t, owner.Catalog.Client().FlushAll(t.Context()).Err())
 	testenv.Eventually(t, "the lease is back", func() bool { return owner.renew(t.Context()) == nil && owner.Err() == nil })
 	if waited := time.Since(emptied); waited < testLease-time.Millisecond {
 		t.Errorf("it served after %s", waited)
@@ -140,9 +134,9 @@ func TestALapsedNodeWaitsForTakeoversThatRedisMayHaveLost(t *testing.T) {
 
 func startRedis(t *testing.T, port int, config string, args ...string) (*redis.Client, func()) {
 	path := filepath.Join(t.TempDir(), "conf")
-	must(t, os.WriteFile(path, fmt.Appendf(nil, "bind 127.0.0.1\nport %d\ndir %s\n%s\n", port, filepath.Dir(path), config), 0o600))
+	check.OK(t, os.WriteFile(path, fmt.Appendf(nil, "bind 127.0.0.1\nport %d\ndir %s\n%s\n", port, filepath.Dir(path), config), 0o600))
 	cmd := exec.Command("redis-server", append([]string{path}, args...)...)
-	must(t, cmd.Start())
+	check.OK(t, cmd.Start())
 	kill := func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
 	client := redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", port)})
 	t.Cleanup(func() { client.Close(); kill() })
@@ -161,19 +155,19 @@ func TestASentinelFailoverDoesNotEndALeaseThatTheReplicaMissed(t *testing.T) {
 	cfg.Time = 4 * testLease // outlasts the failover
 	taker := acquire(t, cfg)
 	id := app.NewID()
-	must(t, taker.Catalog.Create(t.Context(), &app.Record{ID: id, Name: "shop", Node: "a", Fence: 1}))
+	check.OK(t, taker.Catalog.Create(t.Context(), &app.Record{ID: id, Name: "shop", Node: "a", Fence: 1}))
 	testenv.Eventually(t, "the taker has settled", func() bool {
 		_, settled, _ := taker.Catalog.Nodes(t.Context(), "b")
 		return settled && replica.HLen(t.Context(), "torpor:entries").Val() == 1
 	})
 
 	// The master's last writes do not reach the replica.
-	must(t, master.Do(t.Context(), "ACL", "SETUSER", "default", "-psync", "-sync").Err())
-	must(t, master.ClientKillByFilter(t.Context(), "TYPE", "replica").Err())
+	check.OK(t, master.Do(t.Context(), "ACL", "SETUSER", "default", "-psync", "-sync").Err())
+	check.OK(t, master.ClientKillByFilter(t.Context(), "TYPE", "replica").Err())
 	cfg.Name, cfg.Dir = "a", t.TempDir()
 	owner := acquire(t, cfg)
 	halt(owner)
-	must(t, owner.Err())
+	check.OK(t, owner.Err())
 	killMaster()
 	takeFrom(t, owner, taker, id)
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/state"
 )
@@ -49,7 +50,7 @@ type linkRig struct {
 
 func listen(t testing.TB, serve func(net.Conn)) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { l.Close() })
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
@@ -91,13 +92,13 @@ func newLinkRig(t testing.TB, guest func(net.Conn)) *linkRig {
 
 func mustTLS(t testing.TB, key app.Key, node string) *tls.Config {
 	config, err := peerTLS(key, node)
-	must(t, err)
+	check.OK(t, err)
 	return config
 }
 
 func (r *linkRig) connect() app.Conn {
 	conn, err := r.peer.connect(r.t.Context(), ask{})
-	must(r.t, err)
+	check.OK(r.t, err)
 	return conn
 }
 
@@ -118,14 +119,14 @@ func TestVisitsShareALinkAndNoneSeesAnothersBytes(t *testing.T) {
 		conn, sent := r.connect(), make([]byte, 2+random.IntN(3*maxPayload))
 		_, _ = source.Read(sent)
 		_, err := conn.Write(sent)
-		must(t, err)
+		check.OK(t, err)
 		whole, keep := i%3 != 0, i%4 != 0
 		got := make([]byte, len(sent))
 		if !whole {
 			got = got[:1]
 		}
 		_, err = io.ReadFull(conn, got)
-		must(t, err)
+		check.OK(t, err)
 		conn.Release(keep)
 		if kept := <-r.released; !bytes.HasPrefix(sent, got) || kept != (keep && whole) || conn.Wake().From != "paused" {
 			t.Fatalf("visit %d: right bytes: %t; the app's connection was kept: %t", i, bytes.HasPrefix(sent, got), kept)
@@ -142,12 +143,12 @@ func TestVisitsShareALinkAndNoneSeesAnothersBytes(t *testing.T) {
 
 func TestAReadGoesOnAfterADeadlineAndEndsWithTheApp(t *testing.T) {
 	conn := newLinkRig(t, echo).connect()
-	must(t, conn.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+	check.OK(t, conn.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("got %v", err)
 	}
 	_, err := io.WriteString(conn, "half")
-	must(t, errors.Join(err, conn.CloseWrite(), conn.SetDeadline(time.Time{})))
+	check.OK(t, errors.Join(err, conn.CloseWrite(), conn.SetDeadline(time.Time{})))
 	if got, err := io.ReadAll(conn); string(got) != "half" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -159,7 +160,7 @@ func TestOnlyTheAppsOwnResetAllowsARetry(t *testing.T) {
 	})
 	conn := r.connect()
 	_, err := io.WriteString(conn, "request")
-	must(t, err)
+	check.OK(t, err)
 	if _, err := io.ReadAll(conn); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("a reset came as %v", err)
 	}
@@ -180,7 +181,7 @@ func TestNoBytePassesAfterTheTerm(t *testing.T) {
 	})
 	conn := r.connect()
 	_, err := io.WriteString(conn, "?")
-	must(t, err)
+	check.OK(t, err)
 	<-asked
 	r.term.deadline.Store(int64(bootTime()))
 	close(answer)
@@ -205,7 +206,7 @@ func TestAVisitorWhoLeavesLetsTheAppGo(t *testing.T) {
 	<-r.released
 
 	conn := r.connect()
-	must(t, conn.SetDeadline(time.Now().Add(500*time.Millisecond)))
+	check.OK(t, conn.SetDeadline(time.Now().Add(500*time.Millisecond)))
 	for err := error(nil); err == nil; {
 		_, err = conn.Write(make([]byte, 1<<20)) // the app reads none of it
 	}

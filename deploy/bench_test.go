@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"torpor/deploy/source"
+	"torpor/internal/check"
 )
 
 // BenchmarkRedeploy changes one line of an app with 300 MB of dependencies in 15,000 files.
@@ -24,7 +25,7 @@ func BenchmarkRedeploy(b *testing.B) {
 	rec, _ := r.deploy(source.Request{})
 	first := time.Since(start)
 	start = time.Now()
-	must(b, r.Manager.Restart(b.Context(), rec.ID))
+	check.OK(b, r.Manager.Restart(b.Context(), rec.ID))
 	boot := time.Since(start)
 
 	before := r.storedBytes()
@@ -42,7 +43,7 @@ func BenchmarkRedeploy(b *testing.B) {
 }
 
 func (r *rig) storedBytes() (total int64) {
-	must(r.t, filepath.Walk(filepath.Join(r.Dir, "..", "store"), func(_ string, info fs.FileInfo, _ error) error {
+	check.OK(r.t, filepath.Walk(filepath.Join(r.Dir, "..", "store"), func(_ string, info fs.FileInfo, _ error) error {
 		if info != nil {
 			total += info.Size()
 		}

@@ -11,6 +11,7 @@ import (
 
 	"torpor/app"
 	"torpor/deploy/source"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/seeds"
 )
@@ -21,7 +22,7 @@ func TestRedeploy_AppliesOnlyTheChangesAndEqualsAFreshBuild(t *testing.T) {
 	rec, _ := r.deploy(source.Request{})
 	r.sh(rec, "touch /app/litter")
 
-	must(t, errors.Join(os.RemoveAll(r.dir+"/gone"), os.Remove(r.dir+"/turns"), os.Chmod(r.dir+"/mode", 0o600), os.Symlink("same", r.dir+"/link")))
+	check.OK(t, errors.Join(os.RemoveAll(r.dir+"/gone"), os.Remove(r.dir+"/turns"), os.Chmod(r.dir+"/mode", 0o600), os.Symlink("same", r.dir+"/link")))
 	r.write("edited", "2", "turns/dir", "#!")
 	rec, said := r.deploy(source.Request{})
 	want(t, r.sh(rec, `find . -mindepth 1 | sort | xargs stat -c '%A %n'; cat edited link`),
@@ -30,9 +31,9 @@ func TestRedeploy_AppliesOnlyTheChangesAndEqualsAFreshBuild(t *testing.T) {
 		t.Errorf("it did more than start one VM from the last disk:\n%s", said)
 	}
 
-	must(t, r.Rollback(t.Context(), rec.ID, "", nil))
+	check.OK(t, r.Rollback(t.Context(), rec.ID, "", nil))
 	copied, err := r.Create(t.Context(), "copy", "shop")
-	must(t, err)
+	check.OK(t, err)
 	want(t, r.sh(rec, "cat edited")+r.sh(copied, "cat edited"), "11")
 }
 
@@ -74,11 +75,11 @@ env = { PATH = "/bin:/app/tools" }`,
 func (r *rig) assertNotStored(rec *app.Record, secret string) {
 	for _, name := range []string{app.RootFile, app.MemoryFile} {
 		file, err := r.Store.Reader(r.t.Context(), seeds.ID(rec.Release.Generation), name)
-		must(r.t, err)
+		check.OK(r.t, err)
 		defer file.Close()
 		found := onSay{secret, func() { r.t.Errorf("the secret is in the seed's %s", name) }}
 		_, err = io.CopyBuffer(found, io.NewSectionReader(file, 0, file.Size()), make([]byte, 16*app.MiB))
-		must(r.t, err)
+		check.OK(r.t, err)
 	}
 }
 
@@ -102,7 +103,7 @@ func TestDeploy_FailedOrInterruptedChangesNothingAndTheRestAreOrdered(t *testing
 			finished <- err
 		}()
 	}})
-	must(t, errors.Join(err, <-finished))
+	check.OK(t, errors.Join(err, <-finished))
 
 	r.write("version", "3")
 	for _, stage := range []string{"Booting", "Saving", "Switching"} {
@@ -120,7 +121,7 @@ func TestDeploy_FailedOrInterruptedChangesNothingAndTheRestAreOrdered(t *testing
 
 	rec = r.Catalog.ByID(rec.ID)
 	templates, err := r.Templates(t.Context())
-	must(t, err)
+	check.OK(t, err)
 	want(t, fmt.Sprint(r.sh(rec, "cat version"), " ", len(rec.History), " ", templates[0].Generation), "2 2 "+rec.Release.Generation)
 }
 
@@ -134,9 +135,9 @@ func TestStaleSeed_IsBakedAgain(t *testing.T) {
 		return templates[0].Generation != rec.Release.Generation
 	})
 	copied, err := r.Create(t.Context(), "copy", "shop")
-	must(t, err)
+	check.OK(t, err)
 	wake, err := r.Manager.Wake(t.Context(), copied.ID)
-	must(t, err)
+	check.OK(t, err)
 	if want(t, r.sh(copied, "cat /released"), "ran"); wake.From == app.FromBoot {
 		t.Error("an app from the new seed had to boot")
 	}

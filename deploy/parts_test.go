@@ -17,15 +17,9 @@ import (
 
 	"torpor/app"
 	"torpor/deploy/source"
+	"torpor/internal/check"
 	"torpor/seeds"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func TestResolve_TakesTheFileThenTheImageThenTheDefaults(t *testing.T) {
 	c, err := resolve(&source.Plan{
@@ -41,7 +35,7 @@ func TestResolve_TakesTheFileThenTheImageThenTheDefaults(t *testing.T) {
 			"service-db": {Cmd: []string{"db"}, Ports: []int{5432}, Volumes: []string{"/var/lib/db"}},
 		},
 	})
-	must(t, err)
+	check.OK(t, err)
 	var volumes []string
 	for _, v := range c.AllVolumes() {
 		volumes = append(volumes, v.Name+":"+v.Path)
@@ -66,7 +60,7 @@ func TestRedactor_HidesSecretsHoweverTheyAreCut(t *testing.T) {
 			_, _ = r.Write([]byte(text[:n]))
 			text = text[n:]
 		}
-		if must(t, r.Flush()); shown.String() != "1 *** hun*** ***. hunt" {
+		if check.OK(t, r.Flush()); shown.String() != "1 *** hun*** ***. hunt" {
 			t.Fatal(&shown)
 		}
 	}
@@ -79,7 +73,7 @@ func (s signal) Write(p []byte) (int, error) { close(s); return len(p), nil }
 func TestTurns_GoInOrderPastThoseWhoGiveUp(t *testing.T) {
 	var line turns
 	first, err := line.take(t.Context(), "shop", newOutput(nil))
-	must(t, err)
+	check.OK(t, err)
 	var order []int
 	var all sync.WaitGroup
 	for i := range 6 {
@@ -107,15 +101,15 @@ func TestTurns_GoInOrderPastThoseWhoGiveUp(t *testing.T) {
 func TestBlobs_AreVerifiedAndKeptApart(t *testing.T) {
 	dir, store := t.TempDir(), blobs{t.TempDir()}
 	for name, content := range map[string]string{"torpor.toml": `command = ["x"]`, "a": "one", "b": "two"} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+		check.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	template, err := source.Prepare(t.Context(), source.Options{Path: dir})
-	must(t, err)
+	check.OK(t, err)
 	defer template.Close()
 	digests := []string{template.Plan().Files[0].SHA256, template.Plan().Files[1].SHA256}
-	must(t, os.WriteFile(filepath.Join(dir, "b"), []byte("changed"), 0o600))
+	check.OK(t, os.WriteFile(filepath.Join(dir, "b"), []byte("changed"), 0o600))
 	var upload bytes.Buffer
-	must(t, template.WriteBlobs(&upload, digests))
+	check.OK(t, template.WriteBlobs(&upload, digests))
 
 	if err := store.Receive(t.Context(), "../shop", &upload); !errors.Is(err, app.ErrInvalid) {
 		t.Errorf("a path as the scope gave %v", err)
@@ -135,15 +129,15 @@ func TestBlobs_AreVerifiedAndKeptApart(t *testing.T) {
 func TestSweep_BoundsFilesByAgeAndSize(t *testing.T) {
 	dir, now := t.TempDir(), time.Now()
 	for name, age := range map[string]time.Duration{"in-use": 0, "in-use-too": time.Hour, "recent": day, "older": 2 * day, "ancient": 40 * day, "asked-for": 40 * day} {
-		must(t, os.WriteFile(filepath.Join(dir, name), make([]byte, 8*app.KiB), 0o600))
-		must(t, os.Chtimes(filepath.Join(dir, name), now, now.Add(-age)))
+		check.OK(t, os.WriteFile(filepath.Join(dir, name), make([]byte, 8*app.KiB), 0o600))
+		check.OK(t, os.Chtimes(filepath.Join(dir, name), now, now.Add(-age)))
 	}
-	must(t, markUsed(filepath.Join(dir, "asked-for")))
+	check.OK(t, markUsed(filepath.Join(dir, "asked-for")))
 	for _, c := range []struct {
 		limit app.Size
 		want  string
 	}{{app.GiB, "asked-for in-use in-use-too older recent"}, {32 * app.KiB, "asked-for in-use in-use-too recent"}, {1, "asked-for in-use in-use-too"}} {
-		must(t, sweepFiles(dir, now, keepBuilds, c.limit))
+		check.OK(t, sweepFiles(dir, now, keepBuilds, c.limit))
 		left, _ := filepath.Glob(dir + "/*")
 		if got := strings.ReplaceAll(strings.Join(left, " "), dir+"/", ""); got != c.want {
 			t.Errorf("within %s it kept %s", c.limit, got)
@@ -153,19 +147,19 @@ func TestSweep_BoundsFilesByAgeAndSize(t *testing.T) {
 
 func TestSweep_DropsUnusedCachesAndNoTemplate(t *testing.T) {
 	store, err := seeds.Open(t.Context(), seeds.Config{Location: t.TempDir(), CacheDir: t.TempDir()})
-	must(t, err)
+	check.OK(t, err)
 	defer store.Close()
 	id, _, err := store.Put(t.Context(), seeds.Image{})
-	must(t, err)
+	check.OK(t, err)
 	d := &Deployer{Config: Config{Store: store}}
 	for _, ref := range []string{mainRefs + "shop", previewRefs + "shop-pr-1"} {
 		d.writeCache(t.Context(), ref, map[string]disk{app.RootFile: {Manifest: id}})
 	}
-	must(t, d.publishTemplate(t.Context(), &app.Record{Name: "shop", Release: app.Release{ReleaseNote: app.ReleaseNote{Generation: string(id)}}}, true))
+	check.OK(t, d.publishTemplate(t.Context(), &app.Record{Name: "shop", Release: app.Release{ReleaseNote: app.ReleaseNote{Generation: string(id)}}}, true))
 	for days, want := range []int{2, 1, 0} {
-		must(t, d.sweepRefs(t.Context(), time.Now().Add(time.Duration(days)*20*day)))
+		check.OK(t, d.sweepRefs(t.Context(), time.Now().Add(time.Duration(days)*20*day)))
 		refs, err := store.Refs(t.Context(), buildRefs)
-		must(t, err)
+		check.OK(t, err)
 		if templates, _ := d.Templates(t.Context()); len(refs) != want || len(templates) != 1 {
 			t.Errorf("after %d days there are %v and %v", days*20, refs, templates)
 		}
@@ -174,13 +168,13 @@ func TestSweep_DropsUnusedCachesAndNoTemplate(t *testing.T) {
 
 func TestRefs_OfFormatOneOpenAndNewerOnesAreRefused(t *testing.T) {
 	data, err := os.ReadFile("testdata/current-1.json")
-	must(t, err)
+	check.OK(t, err)
 	c, err := decodeRef[current]("x", data)
 	if err != nil || c.App != "abc" || c.Release.Generation != "5f2b" || c.Release.Config.Memory != 256*app.MiB {
 		t.Errorf("got %+v, %v", c, err)
 	}
 	data, err = os.ReadFile("testdata/cache-1.json")
-	must(t, err)
+	check.OK(t, err)
 	if cached, err := decodeRef[cache]("x", data); err != nil || !reflect.DeepEqual(cached.Slots, map[string]disk{"root": {"5f2b", "root", "aa", "bb"}}) {
 		t.Errorf("got %+v, %v", cached, err)
 	}

@@ -12,7 +12,9 @@ import (
 	"torpor/app"
 	"torpor/deploy/source"
 	"torpor/hibernate"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
+	"torpor/internal/testbin"
 	"torpor/internal/vmtest"
 	"torpor/runtime/guest"
 	"torpor/seeds"
@@ -30,20 +32,20 @@ type rig struct {
 const httpd = "command = [\"httpd\", \"-f\", \"-p\", \"8080\"]\nmemory = \"128MiB\"\nbuild_memory = \"160MiB\"\n"
 
 func newRig(t testing.TB) *rig {
-	t.Setenv("TORPOR_INIT", vmtest.Init(t))
+	t.Setenv("TORPOR_INIT", testbin.Init(t))
 	data, log := t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))
 	store, err := seeds.Open(t.Context(), seeds.Config{Location: data + "/store", CacheDir: data + "/cache", CacheBytes: int64(4 * app.GiB), Log: log})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
+	check.OK(t, err)
+	t.Cleanup(func() { check.OK(t, store.Close()) })
 	catalog := statetest.Catalog(t)
 	manager, err := hibernate.New(t.Context(), hibernate.Config{
 		Dir: data + "/apps", Node: "test", Host: vmtest.Host(t), Store: store, Catalog: catalog, Log: log,
 		URL: func(name string) string { return "http://" + name + ".localhost" },
 	})
-	must(t, err)
-	t.Cleanup(func() { must(t, manager.Close(context.Background())) })
+	check.OK(t, err)
+	t.Cleanup(func() { check.OK(t, manager.Close(context.Background())) })
 	d, err := New(Config{Dir: data + "/deploy", Node: "test", Manager: manager, Store: store, Catalog: catalog, Log: log})
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(d.Close)
 	return &rig{d, t, t.TempDir()}
 }
@@ -55,21 +57,21 @@ func (r *rig) write(pairs ...string) {
 		if strings.HasPrefix(pairs[1], "#!") {
 			mode = 0o755
 		}
-		must(r.t, os.MkdirAll(filepath.Dir(name), 0o755))
-		must(r.t, os.RemoveAll(name))
-		must(r.t, os.WriteFile(name, []byte(pairs[1]), mode))
+		check.OK(r.t, os.MkdirAll(filepath.Dir(name), 0o755))
+		check.OK(r.t, os.RemoveAll(name))
+		check.OK(r.t, os.WriteFile(name, []byte(pairs[1]), mode))
 	}
 }
 
 // request uploads the directory as it is now, as the app "shop".
 func (r *rig) request(req source.Request) source.Request {
 	template, err := source.Prepare(r.t.Context(), source.Options{Path: r.dir})
-	must(r.t, err)
+	check.OK(r.t, err)
 	defer template.Close()
 	req.Name, req.Plan = "shop", template.Plan()
 	var upload bytes.Buffer
-	must(r.t, template.WriteBlobs(&upload, r.Missing(req.Scope(), req.Plan.Blobs())))
-	must(r.t, r.Receive(r.t.Context(), req.Scope(), &upload))
+	check.OK(r.t, template.WriteBlobs(&upload, r.Missing(req.Scope(), req.Plan.Blobs())))
+	check.OK(r.t, r.Receive(r.t.Context(), req.Scope(), &upload))
 	return req
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 )
 
@@ -36,22 +37,22 @@ func TestBackupOfALiveServerRestoresOnAnEmptyMachine(t *testing.T) {
 	beside.Go(s.Command("env", "set", "changing", "VERSION=2").Run)
 	beside.Go(s.Command("seeds", "gc").Run)
 	s.Run("backup", file)
-	must(t, beside.Wait())
-	equal(t, "the wake after a backup", s.Expect("shop", "/", "3").Wake(), "")
+	check.OK(t, beside.Wait())
+	check.Equal(t, "the wake after a backup", s.Expect("shop", "/", "3").Wake(), "")
 	info, err := os.Stat(file)
-	must(t, err)
-	equal(t, "the backup's mode", info.Mode(), 0o600)
+	check.OK(t, err)
+	check.Equal(t, "the backup's mode", info.Mode(), 0o600)
 	s.Refuse("another server is using", "backup", "--restore", file)
 	s.Stop()
 	s.Refuse("is not empty", "backup", "--restore", file)
 	s.Refuse("no server is running", "backup", file)
-	must(t, os.RemoveAll(s.Data))
+	check.OK(t, os.RemoveAll(s.Data))
 
 	moved := torportest.New(t)
 	moved.Addr = s.Addr
 	moved.Run("backup", "--restore", file)
 	moved.Start()
-	equal(t, "the state of a restored app", moved.Status("shop").State, app.Archived)
+	check.Equal(t, "the state of a restored app", moved.Status("shop").State, app.Archived)
 	moved.Run("undelete", "removed")
 	for _, name := range []string{"shop.example", "asleep", "removed"} {
 		moved.Expect(name, "/", "3")
@@ -60,8 +61,8 @@ func TestBackupOfALiveServerRestoresOnAnEmptyMachine(t *testing.T) {
 	moved.Expect("changing", "/files/data/row", "new")
 	running := moved.Get("changing", "/env/VERSION").Body == "2"
 	recorded := slices.Contains(strings.Fields(moved.Run("env", "list", "changing")), "VERSION")
-	equal(t, "whether the record has the variable", recorded, running)
-	equal(t, "the sealed variable", moved.Run("exec", "shop", "--", "sh", "-c", "echo $SECRET"), "sealed\n")
+	check.Equal(t, "whether the record has the variable", recorded, running)
+	check.Equal(t, "the sealed variable", moved.Run("exec", "shop", "--", "sh", "-c", "echo $SECRET"), "sealed\n")
 	moved.Run("restore", "shop", checkpoint.ID)
 	moved.Expect("shop", "/", "2")
 	moved.Expect("shop", "/files/data/row", "old")

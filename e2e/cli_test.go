@@ -16,6 +16,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
@@ -25,14 +26,14 @@ func TestCLI(t *testing.T) {
 	t.Parallel()
 	s := torportest.Start(t)
 	deployed := s.Deploy("base", torportest.Template(t, "[[cron]]\nschedule = \"0 3 1 1 *\"\ncommand = \"true\""))
-	equal(t, "the URL", deployed.URL, s.URL("base", ""))
+	check.Equal(t, "the URL", deployed.URL, s.URL("base", ""))
 	for name, test := range map[string]func(*testing.T, *torportest.Server, string){
 		"sleep": cliSleepsAndWakes, "exec": cliExecPassesStreamsAndStatus, "tty": cliExecHasATerminal, "copies": cliCheckpointsAndForks,
 		"rm": cliRemovesAndUndeletes, "settings": cliSettingsTakeEffect, "remote": cliWorksRemotely, "store": cliChecksTheStore,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := s.In(t)
-			equal(t, "the generation", torportest.JSON[client.App](s, "create", name, "--from", "base").Generation, deployed.Generation)
+			check.Equal(t, "the generation", torportest.JSON[client.App](s, "create", name, "--from", "base").Generation, deployed.Generation)
 			test(t, s, name)
 		})
 	}
@@ -41,27 +42,27 @@ func TestCLI(t *testing.T) {
 func cliSleepsAndWakes(t *testing.T, s *torportest.Server, name string) {
 	for i, state := range []app.State{app.Paused, app.Hibernated, app.Archived} {
 		s.Run("wake", name)
-		equal(t, "the state", torportest.JSON[client.App](s, "sleep", name, "--to", string(state)).State, state)
-		equal(t, "Torpor-Wake", s.Expect(name, "/", fmt.Sprint(i+1)).Wake(), string(state))
+		check.Equal(t, "the state", torportest.JSON[client.App](s, "sleep", name, "--to", string(state)).State, state)
+		check.Equal(t, "Torpor-Wake", s.Expect(name, "/", fmt.Sprint(i+1)).Wake(), string(state))
 	}
 	if events := torportest.JSON[[]app.Event](s, "events", name); !slices.ContainsFunc(events, func(e app.Event) bool { return e.Wake != nil && len(e.Wake.Stages) > 0 }) {
 		t.Errorf("no wake has stages in %+v", events)
 	}
 	s.Get(name, "/log/last%20words")
-	equal(t, "the output", s.Run("sleep", name), name+" is hibernated\n")
-	equal(t, "the log", s.Run("logs", name, "--tail", "1"), "app: last words\n")
+	check.Equal(t, "the output", s.Run("sleep", name), name+" is hibernated\n")
+	check.Equal(t, "the log", s.Run("logs", name, "--tail", "1"), "app: last words\n")
 	lines := torportest.JSON[[]map[string]string](s, "logs", name, "-n", "1")
-	equal(t, "the log as JSON", fmt.Sprint(lines), "[map[process:app text:last words]]")
+	check.Equal(t, "the log as JSON", fmt.Sprint(lines), "[map[process:app text:last words]]")
 
 	page, err := s.Client().List(t.Context(), client.Filter{Name: "SLEE", State: app.Hibernated, Limit: 5})
-	must(t, err)
-	equal(t, "the matches", page.Total, 1)
+	check.OK(t, err)
+	check.Equal(t, "the matches", page.Total, 1)
 	totals, err := s.Client().Totals(t.Context())
-	must(t, err)
+	check.OK(t, err)
 	if totals.MemorySavedBytes < int64(128*app.MiB) || totals.DiskSavedBytes <= totals.DiskUsedBytes {
 		t.Errorf("got %+v", totals)
 	}
-	equal(t, "the completion", strings.Split(s.Run("__complete", "status", "sl"), "\n")[0], name+"\thibernated")
+	check.Equal(t, "the completion", strings.Split(s.Run("__complete", "status", "sl"), "\n")[0], name+"\thibernated")
 }
 
 func cliExecPassesStreamsAndStatus(t *testing.T, s *torportest.Server, name string) {
@@ -74,12 +75,12 @@ func cliExecPassesStreamsAndStatus(t *testing.T, s *torportest.Server, name stri
 	}
 	unread := s.Command("exec", name, "--", "echo", "done")
 	unread.Stdin = bytes.NewReader(bytes.Repeat(input, 20))
-	equal(t, "a command that reads no input", s.Finish(unread), torportest.Result{Stdout: "done\n"})
+	check.Equal(t, "a command that reads no input", s.Finish(unread), torportest.Result{Stdout: "done\n"})
 	s.Refuse("nonesuch", "exec", name, "--", "nonesuch")
 	s.Refuse("db", "exec", name, "--service", "db", "--", "true")
 
 	abandoned := s.Command("exec", name, "--", "sleep", "1000")
-	must(t, abandoned.Start())
+	check.OK(t, abandoned.Start())
 	sleeping := func() bool { return s.Try("exec", name, "--", "pidof", "sleep").Status == 0 }
 	testenv.Eventually(t, "the command runs", sleeping)
 	_, _ = abandoned.Process.Kill(), abandoned.Wait()
@@ -89,36 +90,36 @@ func cliExecPassesStreamsAndStatus(t *testing.T, s *torportest.Server, name stri
 func cliExecHasATerminal(t *testing.T, s *torportest.Server, name string) {
 	cmd := s.Command("exec", name, "--", "sh", "-c", `stty size; until [ "$(stty size)" = "50 120" ]; do sleep 0.1; done; echo resized; sleep 1000`)
 	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 30, Cols: 100})
-	must(t, err)
+	check.OK(t, err)
 	defer terminal.Close()
 	expect := func(want string) {
 		got := make([]byte, len(want))
 		_, err := io.ReadFull(terminal, got)
-		must(t, err)
-		equal(t, "the output", string(got), want)
+		check.OK(t, err)
+		check.Equal(t, "the output", string(got), want)
 	}
 	expect("30 100\r\n")
-	must(t, pty.Setsize(terminal, &pty.Winsize{Rows: 50, Cols: 120}))
+	check.OK(t, pty.Setsize(terminal, &pty.Winsize{Rows: 50, Cols: 120}))
 	expect("resized\r\n")
 	_, err = terminal.WriteString("\x03")
-	must(t, err)
+	check.OK(t, err)
 	_ = cmd.Wait()
-	equal(t, "the status after Ctrl-C", cmd.ProcessState.ExitCode(), 130)
+	check.Equal(t, "the status after Ctrl-C", cmd.ProcessState.ExitCode(), 130)
 }
 
 func cliCheckpointsAndForks(t *testing.T, s *torportest.Server, name string) {
 	s.Expect(name, "/", "1")
 	checkpoint := torportest.JSON[app.Checkpoint](s, "checkpoint", name)
 	s.Expect(name, "/", "2")
-	equal(t, "the output", s.Run("fork", name, "twin"), s.URL("twin", "\n"))
+	check.Equal(t, "the output", s.Run("fork", name, "twin"), s.URL("twin", "\n"))
 	s.Refuse("twin", "fork", name, "twin")
 	s.Run("restore", name, checkpoint.ID)
 	s.Expect(name, "/", "2")
 	s.Expect("twin", "/", "3")
-	equal(t, "the fork's cron", torportest.JSON[client.Settings](s, "cron", "list", "twin").CronOn, false)
-	equal(t, "cron", s.Run("cron", "on", "twin"), "Cron is on\n0 3 1 1 *  true\n")
-	equal(t, "whether it is listed", strings.Contains(s.Run("checkpoints", name), checkpoint.ID), true)
-	equal(t, "whether it is still listed", strings.Contains(s.Run("checkpoints", name, "--rm", checkpoint.ID), checkpoint.ID+" "), false)
+	check.Equal(t, "the fork's cron", torportest.JSON[client.Settings](s, "cron", "list", "twin").CronOn, false)
+	check.Equal(t, "cron", s.Run("cron", "on", "twin"), "Cron is on\n0 3 1 1 *  true\n")
+	check.Equal(t, "whether it is listed", strings.Contains(s.Run("checkpoints", name), checkpoint.ID), true)
+	check.Equal(t, "whether it is still listed", strings.Contains(s.Run("checkpoints", name, "--rm", checkpoint.ID), checkpoint.ID+" "), false)
 }
 
 func cliRemovesAndUndeletes(t *testing.T, s *torportest.Server, name string) {
@@ -126,9 +127,9 @@ func cliRemovesAndUndeletes(t *testing.T, s *torportest.Server, name string) {
 	s.Refuse("--preview is empty", "rm", name, "--preview", "")
 	s.Refuse("has no preview", "rm", name, "--preview", "pr-1")
 	s.Run("rm", name)
-	equal(t, "the status", s.Do(http.MethodGet, name, "/", "").Status, http.StatusNotFound)
+	check.Equal(t, "the status", s.Do(http.MethodGet, name, "/", "").Status, http.StatusNotFound)
 	s.Refuse("there is no app named", "status", name)
-	equal(t, "the removed app", torportest.JSON[[]client.App](s, "list", "--removed")[0].Name, name)
+	check.Equal(t, "the removed app", torportest.JSON[[]client.App](s, "list", "--removed")[0].Name, name)
 	s.Run("create", name, "--from", "base")
 	s.Refuse("--as", "undelete", name)
 	s.Run("undelete", name, "--as", "back")
@@ -136,10 +137,10 @@ func cliRemovesAndUndeletes(t *testing.T, s *torportest.Server, name string) {
 }
 
 func cliSettingsTakeEffect(t *testing.T, s *torportest.Server, name string) {
-	equal(t, "the domains", s.Run("domain", "add", name, "Shop.Example"), "shop.example\n")
+	check.Equal(t, "the domains", s.Run("domain", "add", name, "Shop.Example"), "shop.example\n")
 	s.Expect("shop.example", "/", "1")
 	s.Run("domain", "remove", name, "shop.example")
-	equal(t, "the status", s.Do(http.MethodGet, "shop.example", "/", "").Status, http.StatusNotFound)
+	check.Equal(t, "the status", s.Do(http.MethodGet, "shop.example", "/", "").Status, http.StatusNotFound)
 
 	listen := torportest.JSON[client.Settings](s, "port", "add", name, "0", "8080").Ports[0].Listen.String()
 	raw := *s
@@ -152,17 +153,17 @@ func cliSettingsTakeEffect(t *testing.T, s *torportest.Server, name string) {
 	s.Run("port", "remove", name, listen)
 	testenv.Eventually(t, "the port is closed", func() bool { return !answers() })
 
-	equal(t, "the allowed", s.Run("allow", name, "127.0.0.1:5432"), "127.0.0.1:5432\n")
-	equal(t, "the allowed", s.Run("disallow", name, "127.0.0.1:5432"), "")
+	check.Equal(t, "the allowed", s.Run("allow", name, "127.0.0.1:5432"), "127.0.0.1:5432\n")
+	check.Equal(t, "the allowed", s.Run("disallow", name, "127.0.0.1:5432"), "")
 
 	password := s.Command("access", name, "password")
 	password.Stdin = strings.NewReader("open sesame\r\n")
-	equal(t, "the result", s.Finish(password), torportest.Result{Stdout: "password\n"})
+	check.Equal(t, "the result", s.Finish(password), torportest.Result{Stdout: "password\n"})
 	link := s.Run("share", name, "--ttl", "1h")
-	equal(t, "whether a stranger is admitted", admits(t, s, s.URL(name, "/")), false)
-	equal(t, "whether the link admits", admits(t, s, link), true)
+	check.Equal(t, "whether a stranger is admitted", admits(t, s, s.URL(name, "/")), false)
+	check.Equal(t, "whether the link admits", admits(t, s, link), true)
 	s.Run("access", name, "private")
-	equal(t, "whether the revoked link admits", admits(t, s, link), false)
+	check.Equal(t, "whether the revoked link admits", admits(t, s, link), false)
 	s.Run("access", name, "public")
 	s.Get(name, "/")
 }
@@ -173,7 +174,7 @@ func admits(t *testing.T, s *torportest.Server, link string) bool {
 	browser.CheckRedirect = nil
 	browser.Jar, _ = cookiejar.New(nil) // never fails
 	res, err := browser.Get(strings.TrimSpace(link))
-	must(t, err)
+	check.OK(t, err)
 	res.Body.Close()
 	return res.StatusCode == http.StatusOK
 }
@@ -187,16 +188,16 @@ func remotely(s *torportest.Server, create ...string) *torportest.Server {
 
 func cliWorksRemotely(t *testing.T, s *torportest.Server, name string) {
 	remote := remotely(s, "laptop")
-	equal(t, "the output", remote.Run("exec", name, "--", "cat", "/run/torpor/app"), name)
-	equal(t, "the status without a token", s.Do(http.MethodGet, "torpor", "/metrics", "").Status, http.StatusUnauthorized)
-	equal(t, "the token's name", torportest.JSON[[]client.Token](remote, "token", "list")[0].Name, "laptop")
+	check.Equal(t, "the output", remote.Run("exec", name, "--", "cat", "/run/torpor/app"), name)
+	check.Equal(t, "the status without a token", s.Do(http.MethodGet, "torpor", "/metrics", "").Status, http.StatusUnauthorized)
+	check.Equal(t, "the token's name", torportest.JSON[[]client.Token](remote, "token", "list")[0].Name, "laptop")
 	s.Run("token", "revoke", "laptop")
 	remote.Refuse("revoked", "list")
 	remote.Run("list", "--data", s.Data)
 }
 
 func cliChecksTheStore(t *testing.T, s *torportest.Server, name string) {
-	equal(t, "the template", torportest.JSON[client.Seeds](s, "seeds", "list").Templates[0].Name, "base")
+	check.Equal(t, "the template", torportest.JSON[client.Seeds](s, "seeds", "list").Templates[0].Name, "base")
 	s.Run("seeds", "gc")
 	if report := torportest.JSON[client.StoreReport](s, "seeds", "verify"); report.Packs == 0 || len(report.Problems) > 0 {
 		t.Errorf("got %+v", report)
@@ -216,12 +217,12 @@ func TestCLIChangesVariablesAndReleases(t *testing.T) {
 	torportest.WriteFile(t, dir, "version", "2")
 	s.Deploy("shop", dir)
 	s.Expect("shop", "/files/app/version", "2")
-	equal(t, "the generation", torportest.JSON[client.App](s, "rollback", "shop").Generation, first.Generation)
+	check.Equal(t, "the generation", torportest.JSON[client.App](s, "rollback", "shop").Generation, first.Generation)
 
 	s.Refuse("not UTF-8", "env", "set", "shop", "C=\xff")
 	s.Run("env", "unset", "shop", "A")
 	s.Expect("shop", "/env/A", "")
-	equal(t, "the variables", s.Run("env", "list", "shop"), "B\n")
+	check.Equal(t, "the variables", s.Run("env", "list", "shop"), "B\n")
 	releases := torportest.JSON[[]client.Release](s, "releases", "shop")
 	if len(releases) != 4 || !releases[3].Live || releases[0].Live {
 		t.Errorf("got %+v", releases)
@@ -238,7 +239,7 @@ func TestCLIManagesVolumesAndPreviews(t *testing.T) {
 	s.Refuse("nonesuch", "volume", "export", "shop", "nonesuch", tar)
 	s.Put("shop", "/files/data/orders", "overwritten")
 	s.Run("volume", "import", "shop", "data", tar)
-	equal(t, "the size", torportest.JSON[[]app.VolumeStatus](s, "volume", "grow", "shop", "data", "128MiB")[0].Size, 128*app.MiB)
+	check.Equal(t, "the size", torportest.JSON[[]app.VolumeStatus](s, "volume", "grow", "shop", "data", "128MiB")[0].Size, 128*app.MiB)
 	s.Refuse("data", "volume", "rm", "shop", "data")
 	s.Expect("shop", "/files/data/orders", "exported")
 
@@ -251,11 +252,11 @@ func TestCLIManagesVolumesAndPreviews(t *testing.T) {
 	if len(previews) != 1 || previews[0].PreviewOf != "shop" {
 		t.Fatalf("the token sees %+v", previews)
 	}
-	equal(t, "whether a stranger is admitted", admits(t, s, previews[0].URL), false)
-	equal(t, "whether the link admits", admits(t, s, link), true)
-	equal(t, "the preview's data", s.Run("exec", previews[0].Name, "--", "sh", "-c", "cat /data/orders; echo \" $PAYMENTS\""), "exported sandbox\n")
+	check.Equal(t, "whether a stranger is admitted", admits(t, s, previews[0].URL), false)
+	check.Equal(t, "whether the link admits", admits(t, s, link), true)
+	check.Equal(t, "the preview's data", s.Run("exec", previews[0].Name, "--", "sh", "-c", "cat /data/orders; echo \" $PAYMENTS\""), "exported sandbox\n")
 	ci.Run("logs", previews[0].Name)
 	ci.Refuse("there is no app named", "rm", "shop")
 	ci.Run("rm", "shop", "--preview", "feat/Login")
-	equal(t, "the number of apps", len(torportest.JSON[[]client.App](s, "list")), 1)
+	check.Equal(t, "the number of apps", len(torportest.JSON[[]client.App](s, "list")), 1)
 }

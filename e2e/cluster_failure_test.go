@@ -14,6 +14,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/s3test"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
@@ -22,7 +23,7 @@ import (
 
 func waitsFor(t *testing.T, n *clusterNode, name, cause string) {
 	t.Helper()
-	equal(t, "the status of an app that waits", n.Do(http.MethodGet, name, "/", "").Status, http.StatusServiceUnavailable)
+	check.Equal(t, "the status of an app that waits", n.Do(http.MethodGet, name, "/", "").Status, http.StatusServiceUnavailable)
 	if s := n.Status(name); s.State != app.Failed || !strings.Contains(s.Error, cause) || !strings.Contains(s.Error, "torpor restore") {
 		t.Errorf("%s is %s, with the error %q", name, s.State, s.Error)
 	}
@@ -45,16 +46,16 @@ func clusterSurvivesAKill(t *testing.T, c *clusterRig, saved string) {
 	})
 
 	owner.Kill()
-	equal(t, "the wake on another node", second.Expect(saved, "/", "2").Wake(), "archived")
-	equal(t, "the events of lost state", len(eventsOf(third.Server, saved, "state-lost")), 0)
+	check.Equal(t, "the wake on another node", second.Expect(saved, "/", "2").Wake(), "archived")
+	check.Equal(t, "the events of lost state", len(eventsOf(third.Server, saved, "state-lost")), 0)
 	waitsFor(t, third, waiting, "only on the node "+owner.name)
-	equal(t, "the dead node", nodeStates(second)[owner.name], client.NodeDown)
+	check.Equal(t, "the dead node", nodeStates(second)[owner.name], client.NodeDown)
 	third.Refuse("which is down", "restart", waiting)
 	third.Refuse("no checkpoint", "restore", rewound, "mistyped")
 	waitsFor(t, second, rewound, "which is down")
 	second.Run("restore", rewound, checkpoint.ID)
 	third.Expect(rewound, "/", "2")
-	equal(t, "the events of lost state", len(eventsOf(third.Server, rewound, "state-lost")), 1)
+	check.Equal(t, "the events of lost state", len(eventsOf(third.Server, rewound, "state-lost")), 1)
 
 	owner.Start()
 	second.Expect(waiting, "/files/kept", "only here")
@@ -89,12 +90,12 @@ func clusterSurvivesAPartition(t *testing.T, c *clusterRig, _ string) {
 	losses := len(eventsOf(second.Server, "loose", "state-lost"))
 	load := startClusterLoad(t, "loose", path, owner, second, third)
 	load.await(t, third, http.StatusOK)
-	must(t, netlink.LinkSetNoMaster(owner.cable))
+	check.OK(t, netlink.LinkSetNoMaster(owner.cable))
 	load.await(t, second, http.StatusNotFound)
 	load.await(t, owner, http.StatusServiceUnavailable)
-	equal(t, "the readiness of a node with no lease", owner.ask("torpor", "/readyz").Status, http.StatusServiceUnavailable)
+	check.Equal(t, "the readiness of a node with no lease", owner.ask("torpor", "/readyz").Status, http.StatusServiceUnavailable)
 	testenv.Eventually(t, "an event tells of the lost state", func() bool { return len(eventsOf(second.Server, "loose", "state-lost")) == losses+1 })
-	must(t, netlink.LinkSetMaster(owner.cable, c.bridge))
+	check.OK(t, netlink.LinkSetMaster(owner.cable, c.bridge))
 	load.await(t, owner, http.StatusNotFound)
 	load.stop()
 	neverInTwoPlaces(t, load.answers)
@@ -103,16 +104,16 @@ func clusterSurvivesAPartition(t *testing.T, c *clusterRig, _ string) {
 func clusterSurvivesAFreeze(t *testing.T, c *clusterRig, _ string) {
 	path, owner, second, _ := markPlace(t, c)
 	slow, err := owner.HTTP().Get(owner.URL("loose", "/slow/1s"))
-	must(t, err)
+	check.OK(t, err)
 	defer slow.Body.Close()
-	must(t, syscall.Kill(owner.PID(), syscall.SIGSTOP))
-	thaw := func() { must(t, syscall.Kill(owner.PID(), syscall.SIGCONT)) }
+	check.OK(t, syscall.Kill(owner.PID(), syscall.SIGSTOP))
+	thaw := func() { check.OK(t, syscall.Kill(owner.PID(), syscall.SIGCONT)) }
 	defer thaw()
 	testenv.Eventually(t, "the always-on app runs elsewhere, with no request", func() bool {
 		s, err := second.Client().Status(t.Context(), "loose")
 		return err == nil && s.Node != owner.name && s.State == app.Running
 	})
-	equal(t, "the new place", second.ask("loose", path).Status, http.StatusNotFound)
+	check.Equal(t, "the new place", second.ask("loose", path).Status, http.StatusNotFound)
 
 	// These wait in the frozen node's socket, for the moment at which it knows least.
 	load := startClusterLoad(t, "loose", path, owner, owner, owner, second)
@@ -136,7 +137,7 @@ func clusterSurvivesRedis(t *testing.T, c *clusterRig, name string) {
 	path, looseOwner, _, _ := markPlace(t, c)
 	load := startClusterLoad(t, name, "/", owner, second, third)
 	load.await(t, second, http.StatusOK)
-	must(t, c.redis.FlushAll(t.Context()).Err())
+	check.OK(t, c.redis.FlushAll(t.Context()).Err())
 	testenv.Eventually(t, "every node has renewed its lease", func() bool { return c.redis.HLen(t.Context(), "torpor:leases").Val() == 3 })
 	load.await(t, third, http.StatusOK)
 	load.countedOnce(t)
@@ -147,12 +148,12 @@ func clusterSurvivesRedis(t *testing.T, c *clusterRig, name string) {
 	load.stop()
 	c.startRedis(t)
 	c.awaitReady(t)
-	equal(t, "the node after the outage", third.Status(name).Node, owner.name)
+	check.Equal(t, "the node after the outage", third.Status(name).Node, owner.name)
 	if count := third.Get(name, "/").Body; count == "1" {
 		t.Error("the outage lost the app's memory")
 	}
 	second.Expect("loose", path, "here")
-	equal(t, "the stateless app's node", third.Status("loose").Node, looseOwner.name)
+	check.Equal(t, "the stateless app's node", third.Status("loose").Node, looseOwner.name)
 	second.Expect(untouched, "/", "1")
 	second.Run("rm", untouched)
 }
@@ -173,10 +174,10 @@ func clusterSurvivesALostDisk(t *testing.T, c *clusterRig, archived string) {
 	})
 	// Only a server removes what a killed one left of its VMs, so that list stays.
 	entries, err := os.ReadDir(owner.Data)
-	must(t, err)
+	check.OK(t, err)
 	for _, entry := range entries {
 		if entry.Name() != "run" {
-			must(t, os.RemoveAll(owner.Data+"/"+entry.Name()))
+			check.OK(t, os.RemoveAll(owner.Data+"/"+entry.Name()))
 		}
 	}
 	owner.Flags = append(slices.Clone(owner.Flags), "--memory-budget", "256MiB") // room for one
@@ -195,11 +196,11 @@ func clusterSurvivesALostDisk(t *testing.T, c *clusterRig, archived string) {
 		return fault
 	})
 	owner.s3.SetLatency(5 * time.Millisecond)
-	equal(t, "the wake on an empty node", second.Expect(archived, "/", "2").Wake(), "archived")
+	check.Equal(t, "the wake on an empty node", second.Expect(archived, "/", "2").Wake(), "archived")
 	if second.Get(archived, "/files/data").Body != content {
 		t.Error("a file came through the faulty store changed")
 	}
-	equal(t, "the node that streamed it", second.Status(archived).Node, owner.name)
+	check.Equal(t, "the node that streamed it", second.Status(archived).Node, owner.name)
 	if got := owner.s3.Counts().Faults; got < 5 {
 		t.Errorf("the wake met only %d faults", got)
 	}
@@ -207,7 +208,7 @@ func clusterSurvivesALostDisk(t *testing.T, c *clusterRig, archived string) {
 
 	third.Run("restore", changed, "latest")
 	third.Expect(changed, "/", "2")
-	equal(t, "the events of lost state", len(eventsOf(third.Server, changed, "state-lost")), 1)
+	check.Equal(t, "the events of lost state", len(eventsOf(third.Server, changed, "state-lost")), 1)
 
 	// The one place is taken, so an archived app wakes where there is room.
 	owner.Run("sleep", archived, "--to", "archived")

@@ -19,6 +19,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
+	"torpor/internal/check"
 	"torpor/internal/s3test"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
@@ -49,16 +50,16 @@ type clusterNode struct {
 
 func startCluster(t *testing.T) *clusterRig {
 	c := &clusterRig{t: t, bridge: &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "cluster0"}}}
-	must(t, netlink.LinkAdd(c.bridge))
+	check.OK(t, netlink.LinkAdd(c.bridge))
 	// A bridge would otherwise change its address with its ports.
-	must(t, netlink.LinkSetHardwareAddr(c.bridge, net.HardwareAddr{2, 0, 0, 0, 0, 1}))
-	must(t, raiseLink(c.bridge, clusterHub))
+	check.OK(t, netlink.LinkSetHardwareAddr(c.bridge, net.HardwareAddr{2, 0, 0, 0, 0, 1}))
+	check.OK(t, raiseLink(c.bridge, clusterHub))
 	c.redis = redis.NewClient(&redis.Options{Addr: clusterRedis})
 	c.startRedis(t)
 	t.Cleanup(func() {
 		c.redis.Close()
 		c.killRedis()
-		must(t, netlink.LinkDel(c.bridge))
+		check.OK(t, netlink.LinkDel(c.bridge))
 	})
 	store, location := s3test.Shared(t), s3test.Location()
 	for i, name := range []string{"a", "b", "c"} {
@@ -66,7 +67,7 @@ func startCluster(t *testing.T) *clusterRig {
 		n := &clusterNode{name: name}
 		ns := c.plugIn(n, address)
 		l, err := net.Listen("tcp", clusterHub+":0")
-		must(t, err)
+		check.OK(t, err)
 		n.s3 = store.ProxyOn(t, l)
 		n.Server = torportest.New(t, "--node", name, "--peer-listen", address+":7070", "--redis", "redis://"+clusterRedis,
 			"--store", location, "--lease-time", cmp.Or(os.Getenv("TORPOR_LEASE_TIME"), "2s"))
@@ -112,13 +113,13 @@ func raiseLink(link netlink.Link, address string) error {
 }
 
 func (c *clusterRig) plugIn(n *clusterNode, address string) (ns netns.NsHandle) {
-	must(c.t, onOwnThread(func() (err error) { ns, err = netns.New(); return err }))
+	check.OK(c.t, onOwnThread(func() (err error) { ns, err = netns.New(); return err }))
 	c.t.Cleanup(func() { ns.Close() })
 	n.cable = &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "cable-" + n.name}, PeerName: "eth0", PeerNamespace: netlink.NsFd(ns)}
-	must(c.t, netlink.LinkAdd(n.cable))
-	c.t.Cleanup(func() { must(c.t, netlink.LinkDel(n.cable)) })
-	must(c.t, errors.Join(netlink.LinkSetMaster(n.cable, c.bridge), netlink.LinkSetUp(n.cable)))
-	must(c.t, onOwnThread(func() error {
+	check.OK(c.t, netlink.LinkAdd(n.cable))
+	c.t.Cleanup(func() { check.OK(c.t, netlink.LinkDel(n.cable)) })
+	check.OK(c.t, errors.Join(netlink.LinkSetMaster(n.cable, c.bridge), netlink.LinkSetUp(n.cable)))
+	check.OK(c.t, onOwnThread(func() error {
 		if err := netns.Set(ns); err != nil {
 			return err
 		}
@@ -132,7 +133,7 @@ func (c *clusterRig) plugIn(n *clusterNode, address string) (ns netns.NsHandle) 
 func (c *clusterRig) startRedis(t *testing.T) {
 	cmd := exec.Command("redis-server", "--bind", clusterHub, "--protected-mode", "no", "--save", "")
 	cmd.Dir = c.t.TempDir()
-	must(t, cmd.Start())
+	check.OK(t, cmd.Start())
 	c.killRedis = func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
 	testenv.Eventually(t, "Redis answers", func() bool { return c.redis.Ping(t.Context()).Err() == nil })
 }

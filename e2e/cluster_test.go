@@ -11,13 +11,14 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 )
 
 func TestCluster(t *testing.T) {
 	c := startCluster(t)
 	const awake = "[idle]\npause = \"never\"\nhibernate = \"never\"\n"
-	equal(t, "the node of the first app", c.nodes[0].Deploy("seed", torportest.Template(t, awake)).Node, "a")
+	check.Equal(t, "the node of the first app", c.nodes[0].Deploy("seed", torportest.Template(t, awake)).Node, "a")
 	// Its node has less free memory now, so this deploy is passed on.
 	if loose := c.nodes[0].Deploy("loose", torportest.Template(t, "stateless = true\nalways_on = true\n")); loose.Node == "a" {
 		t.Error("a new app went to the fullest node")
@@ -50,20 +51,20 @@ func TestCluster(t *testing.T) {
 
 func clusterForwards(t *testing.T, c *clusterRig, name string) {
 	owner, second, third := c.around(t, name)
-	equal(t, "the node of an app made from a seed", owner.name, owner.Status("seed").Node)
+	check.Equal(t, "the node of an app made from a seed", owner.name, owner.Status("seed").Node)
 	woken := second.Expect(name, "/", "1")
 	if woken.Wake() != "hibernated" || !strings.Contains(woken.Header.Get("Server-Timing"), "load") {
 		t.Errorf("a forwarded wake has the headers %v", woken.Header)
 	}
 	owner.Expect(name, "/", "2")
-	equal(t, "the wake of a running app", third.Expect(name, "/", "3").Wake(), "")
+	check.Equal(t, "the wake of a running app", third.Expect(name, "/", "3").Wake(), "")
 	if large := strings.Repeat(rand.Text(), 40_000); second.Put(name, "/echo", large).Body != large {
 		t.Error("a large body came back changed")
 	}
 
 	command := second.Command("exec", name, "--", "sh", "-c", "cat; exit 7")
 	command.Stdin = strings.NewReader("through")
-	equal(t, "a forwarded exec", second.Finish(command), torportest.Result{Stdout: "through", Status: 7})
+	check.Equal(t, "a forwarded exec", second.Finish(command), torportest.Result{Stdout: "through", Status: 7})
 	second.Get(name, "/log/forwarded")
 	if logs := third.Run("logs", name); !strings.Contains(logs, "forwarded") {
 		t.Errorf("the log is %q", logs)
@@ -72,10 +73,10 @@ func clusterForwards(t *testing.T, c *clusterRig, name string) {
 	for _, a := range torportest.JSON[[]client.App](third.Server, "list") {
 		states[a.Name] = a.State
 	}
-	equal(t, "the list", fmt.Sprint(states), fmt.Sprint(map[string]app.State{name: app.Running, "loose": app.Running, "seed": app.Hibernated}))
+	check.Equal(t, "the list", fmt.Sprint(states), fmt.Sprint(map[string]app.State{name: app.Running, "loose": app.Running, "seed": app.Hibernated}))
 
 	_, err := second.Client().Restore(t.Context(), name, "latest")
-	equal(t, "a healthy app is refused a restore to latest", errors.Is(err, app.ErrInvalid), true)
+	check.Equal(t, "a healthy app is refused a restore to latest", errors.Is(err, app.ErrInvalid), true)
 	second.Refuse("no node named", "node", "drain", "nobody")
 }
 
@@ -92,18 +93,18 @@ func clusterDrains(t *testing.T, c *clusterRig, name string) {
 	load := startClusterLoad(t, name, "/", owner, second, third)
 	load.await(t, second, http.StatusOK)
 	drained := torportest.JSON[client.Node](second.Server, "node", "drain", owner.name)
-	equal(t, "the node after a drain", fmt.Sprint(drained.State, drained.Apps), fmt.Sprint(client.NodeDrained, 0))
+	check.Equal(t, "the node after a drain", fmt.Sprint(drained.State, drained.Apps), fmt.Sprint(client.NodeDrained, 0))
 	load.await(t, owner, http.StatusOK)
 	load.countedOnce(t)
-	equal(t, "the count of moves", len(eventsOf(owner.Server, name, "moved")), 1)
+	check.Equal(t, "the count of moves", len(eventsOf(owner.Server, name, "moved")), 1)
 
 	owner.Restart()
-	equal(t, "the node after a restart", nodeStates(third)[owner.name], client.NodeDrained)
+	check.Equal(t, "the node after a restart", nodeStates(third)[owner.name], client.NodeDrained)
 	if made := torportest.JSON[client.App](owner.Server, "create", name+"-new", "--from", "seed"); made.Node == owner.name {
 		t.Error("a new app went to the drained node")
 	}
 	third.Run("node", "undrain", owner.name)
-	equal(t, "the nodes", fmt.Sprint(nodeStates(second)), "map[a:up b:up c:up]")
+	check.Equal(t, "the nodes", fmt.Sprint(nodeStates(second)), "map[a:up b:up c:up]")
 }
 
 func clusterStops(t *testing.T, c *clusterRig, name string) {

@@ -11,6 +11,7 @@ import (
 
 	"torpor/app"
 	"torpor/internal/browsertest"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/torportest"
 )
@@ -18,7 +19,7 @@ import (
 func signIn(t *testing.T, s *torportest.Server, b *browsertest.Browser, name, previewsOf string) {
 	t.Helper()
 	token, err := s.Client().CreateToken(t.Context(), name, previewsOf)
-	must(t, err)
+	check.OK(t, err)
 	b.Await(`document.activeElement.id == "token"`)
 	b.Type(token.Secret + kb.Enter)
 	b.See("#sign-out", "Sign out")
@@ -36,13 +37,13 @@ func TestDashboardShowsAndOperatesApps(t *testing.T) {
 	s.Deploy("shop", dir, "--preview", "new-cart")
 	for _, name := range []string{"billing", "docs", "reports", "staging", "status-page", "wiki"} {
 		_, err := api.Create(ctx, name, "shop")
-		must(t, err)
+		check.OK(t, err)
 	}
 	s.Get("docs", "/")
 	s.Run("sleep", "docs", "--to", "paused")
 	for i := range 14 {
 		_, err := api.Sleep(ctx, "shop", []app.State{app.Paused, app.Hibernated, app.Hibernated}[i%3])
-		must(t, err)
+		check.OK(t, err)
 		s.Get("shop", "/")
 	}
 
@@ -53,7 +54,7 @@ func TestDashboardShowsAndOperatesApps(t *testing.T) {
 	b.See("#refused", "wrong, or was revoked")
 	b.Shoot("sign-in")
 	signIn(t, s, b, "operator", "")
-	equal(t, "what outlives the tab", browsertest.Eval[string](b, `document.cookie + localStorage.length`), "0")
+	check.Equal(t, "what outlives the tab", browsertest.Eval[string](b, `document.cookie + localStorage.length`), "0")
 	b.See("#apps", "preview of shop")
 	b.Click(`#apps a[href^="#/shop/"]`)
 	b.See("#tab h3", "from hibernated")
@@ -104,7 +105,7 @@ func TestDashboardShowsAndOperatesApps(t *testing.T) {
 	for _, tab := range []string{"wakes", "logs", "checkpoints", "events", "releases"} {
 		b.Click(`nav a[href$=` + tab + `]`)
 		b.Await(`document.querySelector("nav [aria-current]").textContent == "` + tab + `"`)
-		equal(t, tab+" fits a phone", browsertest.Eval[bool](b, `[document.documentElement, document.getElementById("tab")].every(e => e.scrollWidth <= e.clientWidth)`), true)
+		check.Equal(t, tab+" fits a phone", browsertest.Eval[bool](b, `[document.documentElement, document.getElementById("tab")].every(e => e.scrollWidth <= e.clientWidth)`), true)
 		b.Shoot("phone-" + tab)
 	}
 	b.Click(`tr:last-child [data-action="Roll back"]`)
@@ -128,7 +129,7 @@ func TestDashboardFindsOneOfTenThousandAppsByKeyboard(t *testing.T) {
 			"id": "id%d", "name": "app-%04d", "node": "one", "fence": 1,
 			"release": {"generation": "%064d", "config": {"idle": {"archive": "never"}}}}}`, i, i, i, 0)
 	}
-	must(t, statetest.Open(t, redis, nil).Client().HSet(t.Context(), "torpor:entries", entries).Err())
+	check.OK(t, statetest.Open(t, redis, nil).Client().HSet(t.Context(), "torpor:entries", entries).Err())
 	s := torportest.Start(t, "--redis", redis, "--node", "one")
 
 	b := browsertest.Start(t)

@@ -21,6 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 )
 
@@ -36,21 +37,21 @@ func plainImageFile(name, content string) imageFile {
 
 func pushImage(t *testing.T, ref string, config v1.Config, layers ...[]imageFile) {
 	image, err := mutate.Config(empty.Image, config)
-	must(t, err)
+	check.OK(t, err)
 	for _, files := range layers {
 		var data bytes.Buffer
 		archive := tar.NewWriter(&data)
 		for _, f := range files {
 			f.Size = int64(len(f.content))
-			must(t, archive.WriteHeader(&f.Header))
+			check.OK(t, archive.WriteHeader(&f.Header))
 			_, err := io.WriteString(archive, f.content)
-			must(t, err)
+			check.OK(t, err)
 		}
-		must(t, archive.Close())
+		check.OK(t, archive.Close())
 		image, err = mutate.AppendLayers(image, static.NewLayer(data.Bytes(), types.DockerUncompressedLayer))
-		must(t, err)
+		check.OK(t, err)
 	}
-	must(t, crane.Push(image, ref))
+	check.OK(t, crane.Push(image, ref))
 }
 
 func deployOfAnImageIsAsUnderDocker(t *testing.T, s *torportest.Server, name string) {
@@ -58,7 +59,7 @@ func deployOfAnImageIsAsUnderDocker(t *testing.T, s *torportest.Server, name str
 	defer images.Close()
 	web, db := images.Listener.Addr().String()+"/web", images.Listener.Addr().String()+"/db"
 	program, err := os.ReadFile(filepath.Join(torportest.Template(t, ""), "app"))
-	must(t, err)
+	check.OK(t, err)
 
 	// An ordinary user can open port 80 only by the file's capability.
 	const bindService = "\x01\x00\x00\x02\x00\x04\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
@@ -91,7 +92,7 @@ func deployOfAnImageIsAsUnderDocker(t *testing.T, s *torportest.Server, name str
 		s.Expect(name, "/files/srv/twin", version)
 		s.Expect(name, "/env/FROM_IMAGE", "a=b")
 		s.Expect(name, "/files/proc/self/cmdline", "server\x00an argument\x00")
-		equal(t, "the guest's view", inGuest(s, name, `b=/run/torpor/busybox; $b id -u; $b id -g; pwd; echo * opaque/*; $b stat -c '%a %u:%g %h' setuid /app/own
+		check.Equal(t, "the guest's view", inGuest(s, name, `b=/run/torpor/busybox; $b id -u; $b id -g; pwd; echo * opaque/*; $b stat -c '%a %u:%g %h' setuid /app/own
 			$b wget -qO- localhost:5432/files/whose; echo deployed >> /data/log; $b cat /data/log`),
 			"1000\n1001\n/srv\nopaque setuid twin opaque/new\n4755 7:8 2\n644 1000:1001 1\nthe service's root\n"+strings.Repeat("deployed\n", i+1))
 	}

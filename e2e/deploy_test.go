@@ -15,6 +15,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
@@ -69,8 +70,8 @@ func deployUnderLoadFailsNoRequest(t *testing.T, s *torportest.Server, name stri
 	s.Deploy(name, dir)
 	s.Expect(name, "/files/app/version", "new")
 	_, _ = io.WriteString(send, "after")
-	must(t, send.Close())
-	equal(t, "the open request's answer", <-open, "200 before,after <nil>\n")
+	check.OK(t, send.Close())
+	check.Equal(t, "the open request's answer", <-open, "200 before,after <nil>\n")
 
 	s.Run("rollback", name)
 	s.Expect(name, "/files/app/version", "old")
@@ -91,7 +92,7 @@ func deployOfABrokenVersionKeepsTheOld(t *testing.T, s *torportest.Server, name 
 	}
 	s.Refuse("give --name "+name, "deploy", torportest.Template(t, "name = '"+name+"'"))
 	s.Expect(name, "/", "2")
-	equal(t, "the generation", s.Status(name).Generation, good.Generation)
+	check.Equal(t, "the generation", s.Status(name).Generation, good.Generation)
 }
 
 func deployGivesExactVariablesAndAContainersFiles(t *testing.T, s *torportest.Server, name string) {
@@ -108,14 +109,14 @@ func deployGivesExactVariablesAndAContainersFiles(t *testing.T, s *torportest.Se
 	if shown := s.Run("env", "list", name) + s.Run("events", name) + s.Log(); !strings.Contains(shown, "AWKWARD") || strings.Contains(shown, "日本語") {
 		t.Errorf("a name is hidden or a value shown:\n%s", shown)
 	}
-	equal(t, "what the app finds", inGuest(s, name, `ls -A; touch /dev/shm/a /tmp/a; echo stdout >/dev/stdout; wget -qO- localhost:8080/healthz; echo
+	check.Equal(t, "what the app finds", inGuest(s, name, `ls -A; touch /dev/shm/a /tmp/a; echo stdout >/dev/stdout; wget -qO- localhost:8080/healthz; echo
 		grep -c nameserver /etc/resolv.conf; grep -m1 BEGIN /etc/ssl/certs/ca-certificates.crt`),
 		".gitignore\napp\nstdout\nok\n1\n-----BEGIN CERTIFICATE-----\n")
 }
 
 func deployOfAStaticSiteHidesDotfiles(t *testing.T, s *torportest.Server, name string) {
 	dir := t.TempDir()
-	must(t, os.Mkdir(filepath.Join(dir, ".well-known"), 0o755))
+	check.OK(t, os.Mkdir(filepath.Join(dir, ".well-known"), 0o755))
 	for _, file := range []string{"index.html", "main.mjs", ".htpasswd", ".well-known/security.txt"} {
 		torportest.WriteFile(t, dir, file, file)
 	}
@@ -124,8 +125,8 @@ func deployOfAStaticSiteHidesDotfiles(t *testing.T, s *torportest.Server, name s
 	}
 	s.Expect(name, "/", "index.html")
 	s.Expect(name, "/.well-known/security.txt", ".well-known/security.txt")
-	equal(t, "a module's type", s.Get(name, "/main.mjs").Header.Get("Content-Type"), "text/javascript")
-	equal(t, "a dotfile's status", s.Do(http.MethodGet, name, "/.htpasswd", "").Status, http.StatusNotFound)
+	check.Equal(t, "a module's type", s.Get(name, "/main.mjs").Header.Get("Content-Type"), "text/javascript")
+	check.Equal(t, "a dotfile's status", s.Do(http.MethodGet, name, "/.htpasswd", "").Status, http.StatusNotFound)
 }
 
 func deployKeepsDataThroughRollbacksAndPreviews(t *testing.T, s *torportest.Server, name string) {
@@ -150,10 +151,10 @@ func deployKeepsDataThroughRollbacksAndPreviews(t *testing.T, s *torportest.Serv
 
 	s.Run("preview", "source", name, name)
 	preview := s.Deploy(name, withVolume("3"), "--preview", "pr-1")
-	equal(t, "the copy", inGuest(s, preview.Name, "cat /var/log/migrations /var/log/shop.db; echo $SECRET"), "123"+header+"two rows\n")
+	check.Equal(t, "the copy", inGuest(s, preview.Name, "cat /var/log/migrations /var/log/shop.db; echo $SECRET"), "123"+header+"two rows\n")
 	s.Expect(name, "/files/var/log/migrations", "12")
 	link, err := url.Parse(preview.Link)
-	must(t, err)
+	check.OK(t, err)
 	if stranger, guest := s.Do(http.MethodGet, preview.Name, database, ""), s.Do(http.MethodGet, preview.Name, link.RequestURI(), ""); stranger.Status < 400 || guest.Status >= 400 {
 		t.Errorf("a stranger gets %d, and the link %q gets %d", stranger.Status, preview.Link, guest.Status)
 	}
@@ -169,11 +170,11 @@ func deployOfPreviewsThatExpire(t *testing.T, s *torportest.Server, name string)
 	long := "機能/Login_Page-" + strings.Repeat("x", 200)
 	first := s.Deploy(name, dir, "--preview", long, "--env", "OWN=1")
 	s.Expect(first.Name, "/env/TORPOR_URL", first.URL)
-	equal(t, "the variables", variables(first), "sandbox,,1,1,1\n")
+	check.Equal(t, "the variables", variables(first), "sandbox,,1,1,1\n")
 
 	s.Run("env", "unset", name, "--previews", "DROPPED")
-	equal(t, "the name", s.Deploy(name, dir, "--preview", long).Name, first.Name)
-	equal(t, "the variables", variables(first), "sandbox,,1,,1\n")
+	check.Equal(t, "the name", s.Deploy(name, dir, "--preview", long).Name, first.Name)
+	check.Equal(t, "the variables", variables(first), "sandbox,,1,,1\n")
 	s.Refuse("is a preview of", "deploy", dir, "--name", first.Name)
 
 	missed := s.Deploy(name, dir, "--preview", strings.ToLower(long), "--ttl", "1s")
@@ -181,6 +182,6 @@ func deployOfPreviewsThatExpire(t *testing.T, s *torportest.Server, name string)
 		_, err := s.Client().Status(t.Context(), missed.Name)
 		return err != nil
 	})
-	equal(t, "the previews left", len(torportest.JSON[[]app.Status](s, "list", "--previews-of", name)), 1)
+	check.Equal(t, "the previews left", len(torportest.JSON[[]app.Status](s, "list", "--previews-of", name)), 1)
 	s.Run("rm", name, "--preview", long)
 }

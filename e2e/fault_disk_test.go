@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 // smallDisk is the path of an ext4 filesystem that a test can fill.
@@ -22,7 +23,7 @@ func newSmallDisk(t *testing.T, size app.Size) smallDisk {
 	image, dir := filepath.Join(t.TempDir(), "disk"), t.TempDir()
 	runProgram(t, exec.Command("mke2fs", "-q", "-t", "ext4", "-m", "0", "-E", "lazy_journal_init=1", image, fmt.Sprint(int64(size/app.KiB), "k")))
 	runProgram(t, exec.Command("mount", "-o", "loop,noinit_itable", image, dir))
-	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	t.Cleanup(func() { check.OK(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return smallDisk(dir)
 }
 
@@ -41,13 +42,13 @@ func (d smallDisk) path(name string) string { return filepath.Join(string(d), na
 func (d smallDisk) fill(t *testing.T) {
 	t.Helper()
 	filler, err := os.Create(d.path("filler"))
-	must(t, err)
+	check.OK(t, err)
 	defer filler.Close()
 	for at, step := int64(0), int64(app.GiB); step >= 4096; {
 		if err := unix.Fallocate(int(filler.Fd()), 0, at, step); errors.Is(err, unix.ENOSPC) {
 			step /= 2
 		} else {
-			must(t, err)
+			check.OK(t, err)
 			at += step
 		}
 	}
@@ -55,5 +56,5 @@ func (d smallDisk) fill(t *testing.T) {
 
 func (d smallDisk) free(t *testing.T) {
 	t.Helper()
-	must(t, os.RemoveAll(d.path("filler")))
+	check.OK(t, os.RemoveAll(d.path("filler")))
 }

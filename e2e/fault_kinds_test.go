@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/failpoint"
 	"torpor/internal/s3test"
 	"torpor/internal/torportest"
@@ -131,22 +132,22 @@ func (r *faultRig) damageSnapshot(victim string, how int) {
 	mark := newestMark(r.s)
 	memory := filepath.Join(filepath.Dir(mark), app.MemoryFile)
 	data, err := os.ReadFile(mark)
-	must(r.t, err)
+	check.OK(r.t, err)
 	at := how / 5 % len(data)
 	switch how % 5 {
 	case 0:
 		data[min(at, 4096)] ^= 1 // its end may be what is left of a longer one
-		must(r.t, os.WriteFile(mark, data, 0o600))
+		check.OK(r.t, os.WriteFile(mark, data, 0o600))
 	case 1:
-		must(r.t, os.Truncate(mark, int64(at/2)))
+		check.OK(r.t, os.Truncate(mark, int64(at/2)))
 	case 2:
-		must(r.t, os.Remove(mark))
+		check.OK(r.t, os.Remove(mark))
 	case 3:
-		must(r.t, os.RemoveAll(memory))
+		check.OK(r.t, os.RemoveAll(memory))
 	case 4:
 		files, _ := filepath.Glob(filepath.Join(memory, "*"))
 		for _, file := range files {
-			must(r.t, os.Truncate(file, 100))
+			check.OK(r.t, os.Truncate(file, 100))
 		}
 	}
 }

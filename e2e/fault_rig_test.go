@@ -18,6 +18,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/failpoint"
 	"torpor/internal/s3test"
 	"torpor/internal/testenv"
@@ -61,7 +62,7 @@ func newFaultRig(t *testing.T, seed uint64, rounds int, store *s3test.Proxy) *fa
 		journals: []*journal{{app: onVolume, path: "/files/data/journal"}, {app: onRoot, path: "/files/app/journal"}},
 	}
 	points, err := net.Listen("unix", "@"+t.Name())
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { points.Close() })
 	go r.answerPoints(points)
 
@@ -216,7 +217,7 @@ func (r *faultRig) revive(j *journal) {
 func (r *faultRig) count(name string) int {
 	r.t.Helper()
 	n, err := strconv.Atoi(r.s.Get(name, "/").Body)
-	must(r.t, err)
+	check.OK(r.t, err)
 	return n
 }
 

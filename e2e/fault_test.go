@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"testing"
 
+	"torpor/internal/check"
 	"torpor/internal/s3test"
 )
 
@@ -17,7 +18,7 @@ func soakSetting(t *testing.T, name string, short int) int {
 		return short
 	}
 	n, err := strconv.Atoi(text)
-	must(t, err)
+	check.OK(t, err)
 	return n
 }
 

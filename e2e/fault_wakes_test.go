@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
@@ -23,12 +24,12 @@ type footprint struct {
 func footprintOf(t *testing.T, s *torportest.Server, name string) footprint {
 	t.Helper()
 	descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.PID()))
-	must(t, err)
+	check.OK(t, err)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
-	must(t, err)
+	check.OK(t, err)
 	_, rest, _ := strings.Cut(string(status), "RssAnon:")
 	kib, err := strconv.Atoi(strings.Fields(rest)[0])
-	must(t, err)
+	check.OK(t, err)
 	return footprint{app.Size(kib) * app.KiB, app.Size(s.Status(name).DiskBytes), len(descriptors), len(s.Processes())}
 }
 
@@ -44,7 +45,7 @@ func TestFaultsAsideManyWakesLeaveMemoryAndDescriptorsFlat(t *testing.T) {
 	var early, late footprint
 	for i := 1; i <= wakes; i++ {
 		s.Expect("a", "/", strconv.Itoa(i))
-		must(t, j.write(s))
+		check.OK(t, j.write(s))
 		to := app.Hibernated
 		if i%4 == 1 {
 			to = app.Paused

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 )
 
@@ -39,8 +40,8 @@ func TestEveryProtocolWakesAnApp(t *testing.T) {
 	dir := torportest.Template(t, protocolsConfig)
 	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", filepath.Join(dir, "protocols"), "torpor/e2e/testdata/protocols")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
-	must(t, build.Run())
-	must(t, os.Rename(filepath.Join(dir, "protocols"), filepath.Join(dir, "app")))
+	check.OK(t, build.Run())
+	check.OK(t, os.Rename(filepath.Join(dir, "protocols"), filepath.Join(dir, "app")))
 	server := torportest.Start(t)
 	server.Deploy("all", dir)
 
@@ -61,8 +62,8 @@ func TestEveryProtocolWakesAnApp(t *testing.T) {
 
 func cameFromHibernation(t *testing.T, h http.Header) {
 	t.Helper()
-	equal(t, "Torpor-Wake", h.Get("Torpor-Wake"), "hibernated")
-	equal(t, "Server-Timing has stages", strings.Count(h.Get("Server-Timing"), ";dur=") > 1, true)
+	check.Equal(t, "Torpor-Wake", h.Get("Torpor-Wake"), "hibernated")
+	check.Equal(t, "Server-Timing has stages", strings.Count(h.Get("Server-Timing"), ";dur=") > 1, true)
 }
 
 // staysAwakeFor outwaits the app's idle time with a quiet connection open.
@@ -77,7 +78,7 @@ func staysAwakeFor(t *testing.T, s *torportest.Server, reason string) {
 func visitByHTTP1(t *testing.T, s *torportest.Server) {
 	got := s.Do(http.MethodPost, "all", "/a%2Fb?x=%zz;y", strings.Repeat("x", 1<<20))
 	cameFromHibernation(t, got.Header)
-	equal(t, "the answer", got.Body, "POST /a%2Fb?x=%zz;y 1048576")
+	check.Equal(t, "the answer", got.Body, "POST /a%2Fb?x=%zz;y 1048576")
 }
 
 func visitByHTTP2(t *testing.T, s *torportest.Server) {
@@ -86,33 +87,33 @@ func visitByHTTP2(t *testing.T, s *torportest.Server) {
 	transport.Protocols = new(http.Protocols)
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	res, err := client.Post(s.URL("all", "/two"), "text/plain", io.MultiReader(strings.NewReader("unsized")))
-	must(t, err)
+	check.OK(t, err)
 	defer res.Body.Close()
 	body, err := io.ReadAll(res.Body)
-	must(t, err)
+	check.OK(t, err)
 	cameFromHibernation(t, res.Header)
-	equal(t, "the answer", res.Proto+" "+string(body), "HTTP/2.0 POST /two 7")
+	check.Equal(t, "the answer", res.Proto+" "+string(body), "HTTP/2.0 POST /two 7")
 }
 
 func visitByWebSocket(t *testing.T, s *torportest.Server) {
 	conn, res, err := websocket.Dial(t.Context(), s.URL("all", "/live?key=secret"), &websocket.DialOptions{HTTPClient: s.HTTP()}) //nolint:bodyclose // conn owns it
-	must(t, err)
+	check.OK(t, err)
 	cameFromHibernation(t, res.Header)
 	staysAwakeFor(t, s, "WebSocket /live")
-	must(t, conn.Write(t.Context(), websocket.MessageText, []byte("still there")))
+	check.OK(t, conn.Write(t.Context(), websocket.MessageText, []byte("still there")))
 	_, text, err := conn.Read(t.Context())
-	must(t, err)
-	equal(t, "the message", string(text), "STILL THERE")
-	must(t, conn.Close(websocket.StatusNormalClosure, ""))
+	check.OK(t, err)
+	check.Equal(t, "the message", string(text), "STILL THERE")
+	check.OK(t, conn.Close(websocket.StatusNormalClosure, ""))
 	s.AwaitState("all", app.Paused)
 }
 
 func visitByEventStream(t *testing.T, s *torportest.Server) {
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.URL("all", "/events?key=secret"), nil)
-	must(t, err)
+	check.OK(t, err)
 	req.Header.Set("Accept", "text/event-stream")
 	res, err := s.HTTP().Do(req)
-	must(t, err)
+	check.OK(t, err)
 	defer res.Body.Close()
 	cameFromHibernation(t, res.Header)
 	staysAwakeFor(t, s, "event stream /events")
@@ -120,48 +121,48 @@ func visitByEventStream(t *testing.T, s *torportest.Server) {
 	for _, event := range []string{"one", "two"} {
 		s.Get("all", "/publish?"+event)
 		lines.Scan()
-		equal(t, "the event", lines.Text(), "data: "+event)
+		check.Equal(t, "the event", lines.Text(), "data: "+event)
 		lines.Scan()
 	}
 }
 
 func visitByGRPC(t *testing.T, s *torportest.Server) {
 	conn, err := grpc.NewClient(s.Addr, grpc.WithAuthority("all.localhost"), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(t, err)
+	check.OK(t, err)
 	defer conn.Close()
 	client := healthpb.NewHealthClient(conn)
 	var header metadata.MD
 	_, err = client.Check(t.Context(), &healthpb.HealthCheckRequest{Service: "none"}, grpc.Header(&header))
-	equal(t, "the status", status.Code(err), codes.NotFound)
+	check.Equal(t, "the status", status.Code(err), codes.NotFound)
 
 	s.Run("sleep", "all") // under the open channel
 	answer, err := client.Check(t.Context(), &healthpb.HealthCheckRequest{}, grpc.Header(&header))
-	must(t, err)
-	equal(t, "the answer", answer.Status, healthpb.HealthCheckResponse_SERVING)
-	equal(t, "torpor-wake", strings.Join(header["torpor-wake"], ","), "hibernated")
+	check.OK(t, err)
+	check.Equal(t, "the answer", answer.Status, healthpb.HealthCheckResponse_SERVING)
+	check.Equal(t, "torpor-wake", strings.Join(header["torpor-wake"], ","), "hibernated")
 }
 
 func visitByTCP(t *testing.T, s *torportest.Server) {
 	const addr = "127.0.7.1:15432"
 	s.Run("port", "add", "all", addr, "5432")
 	conn, err := net.Dial("tcp", addr)
-	must(t, err)
+	check.OK(t, err)
 	defer conn.Close()
-	must(t, conn.SetDeadline(time.Now().Add(2*time.Minute)))
+	check.OK(t, conn.SetDeadline(time.Now().Add(2*time.Minute)))
 	_, err = io.WriteString(conn, "query")
-	must(t, err)
-	must(t, conn.(*net.TCPConn).CloseWrite())
+	check.OK(t, err)
+	check.OK(t, conn.(*net.TCPConn).CloseWrite())
 	text, err := io.ReadAll(conn)
-	must(t, err)
-	equal(t, "the conversation", string(text), "hello query bye")
-	equal(t, "what woke it", s.Status("all").WokenBy, "TCP connection to port 5432")
+	check.OK(t, err)
+	check.Equal(t, "the conversation", string(text), "hello query bye")
+	check.Equal(t, "what woke it", s.Status("all").WokenBy, "TCP connection to port 5432")
 }
 
 func visitWithoutWaking(t *testing.T, s *torportest.Server) {
 	s.Expect("all", "/ping", "pong")
 	s.Run("access", "all", "private")
-	equal(t, "a stranger's status", s.Do(http.MethodGet, "all", "/", "").Status, http.StatusForbidden)
-	equal(t, "the state", s.Status("all").State, app.Hibernated)
+	check.Equal(t, "a stranger's status", s.Do(http.MethodGet, "all", "/", "").Status, http.StatusForbidden)
+	check.Equal(t, "the state", s.Status("all").State, app.Hibernated)
 	_, pass, _ := strings.Cut(strings.TrimSpace(s.Run("share", "all")), "?")
 	cameFromHibernation(t, s.Expect("all", "/?"+pass, "GET / 0").Header)
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/torportest"
 )
 
@@ -16,9 +18,9 @@ import (
 func makeInCopy(t *testing.T, args ...string) (checkout string) {
 	checkout = t.TempDir()
 	runProgram(t, exec.Command("cp", "-r", "../Makefile", "../LICENSE", "../docs", "../packaging", checkout))
-	must(t, os.Mkdir(filepath.Join(checkout, "bin"), 0o755))
-	must(t, os.Symlink(torportest.Binary(t), filepath.Join(checkout, "bin", "torpor")))
-	must(t, os.Symlink(torportest.Init(t), filepath.Join(checkout, "bin", "torpor-init")))
+	check.OK(t, os.Mkdir(filepath.Join(checkout, "bin"), 0o755))
+	check.OK(t, os.Symlink(testbin.Torpor(t), filepath.Join(checkout, "bin", "torpor")))
+	check.OK(t, os.Symlink(testbin.Init(t), filepath.Join(checkout, "bin", "torpor-init")))
 	cmd := exec.Command("make", append([]string{"-C", checkout, "--assume-old=build"}, args...)...)
 	cmd.Env = append(os.Environ(), "MAKEFLAGS=", "DPKG_DEB_COMPRESSOR_TYPE=none")
 	runProgram(t, cmd)
@@ -29,16 +31,16 @@ func TestInstalledThenUpgradedByThePackageKeepsMemoryAndRefusesNoConnection(t *t
 	t.Parallel()
 	prefix, unpacked := filepath.Join(t.TempDir(), "opt"), t.TempDir()
 	config := filepath.Join(prefix, "etc", "torpor", "torpor.env")
-	must(t, os.MkdirAll(filepath.Dir(config), 0o755))
-	must(t, os.WriteFile(config, []byte("TORPOR_DOMAIN=mine\n"), 0o600))
+	check.OK(t, os.MkdirAll(filepath.Dir(config), 0o755))
+	check.OK(t, os.WriteFile(config, []byte("TORPOR_DOMAIN=mine\n"), 0o600))
 	checkout := makeInCopy(t, "install", "deb", "PREFIX="+prefix, "VERSION=v1.2.3-4-gabc")
 	deb := filepath.Join(checkout, "bin", "torpor_1.2.3+4+gabc_amd64.deb")
 	runProgram(t, exec.Command("dpkg-deb", "--raw-extract", deb, unpacked))
-	must(t, os.RemoveAll(checkout))
+	check.OK(t, os.RemoveAll(checkout))
 
 	kept, err := os.ReadFile(config)
-	must(t, err)
-	equal(t, "the configuration after an install", string(kept), "TORPOR_DOMAIN=mine\n")
+	check.OK(t, err)
+	check.Equal(t, "the configuration after an install", string(kept), "TORPOR_DOMAIN=mine\n")
 	for path, mode := range map[string]os.FileMode{
 		"etc/torpor/torpor.env": 0o600, "usr/lib/systemd/system/torpor.service": 0o644, "usr/lib/systemd/system/torpor.socket": 0o644,
 		"usr/share/bash-completion/completions/torpor": 0o644, "usr/share/zsh/vendor-completions/_torpor": 0o644,
@@ -59,16 +61,16 @@ func TestInstalledThenUpgradedByThePackageKeepsMemoryAndRefusesNoConnection(t *t
 	})
 
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
+	check.OK(t, err)
 	defer listener.Close()
 	socket, err := listener.File()
-	must(t, err)
+	check.OK(t, err)
 	defer socket.Close()
 	s := torportest.New(t)
 	s.Program, s.Inherit, s.Env = filepath.Join(prefix, "bin", "torpor"), []*os.File{socket}, []string{"TORPOR_INIT="}
 	s.Wrap = []string{"sh", "-c", `cd / && LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" "$@"`}
 	s.Start()
-	equal(t, "the address", s.Addr, listener.Addr().String())
+	check.Equal(t, "the address", s.Addr, listener.Addr().String())
 	template := torportest.Template(t, "")
 	s.Deploy("shop", template)
 	s.Expect("shop", "/", "1")
@@ -77,16 +79,16 @@ func TestInstalledThenUpgradedByThePackageKeepsMemoryAndRefusesNoConnection(t *t
 	j, stop, failure := &journal{app: "shop", path: "/files/app/journal"}, make(chan struct{}), make(chan error, 1)
 	go func() { failure <- j.writeUntil(visitor, stop) }()
 	s.Stop()
-	must(t, os.RemoveAll(prefix))
+	check.OK(t, os.RemoveAll(prefix))
 	s.Program = filepath.Join(unpacked, "usr", "bin", "torpor")
 	s.Start()
 	close(stop)
-	must(t, <-failure)
+	check.OK(t, <-failure)
 	j.check(t, s)
 	s.Expect("shop", "/", "2")
 
 	s.Deploy("blog", template)
 	s.Expect("blog", "/", "1")
 	s.Run("sleep", "blog")
-	equal(t, "the wake", s.Expect("blog", "/", "2").Wake(), "hibernated")
+	check.Equal(t, "the wake", s.Expect("blog", "/", "2").Wake(), "hibernated")
 }

@@ -11,6 +11,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
@@ -53,7 +54,7 @@ func operatingOnAFullDisk(t *testing.T, s *torportest.Server, name string, disk 
 	for _, args := range [][]string{{"sleep", name}, {"checkpoint", name}, {"fork", name, "copy"}, {"deploy", template, "--name", "new"}} {
 		s.Refuse("the data disk", args...)
 	}
-	equal(t, "the wake on a full disk", s.Expect(name, "/", "2").Wake(), "")
+	check.Equal(t, "the wake on a full disk", s.Expect(name, "/", "2").Wake(), "")
 
 	// An fsync waits for room: after an error, the guest's filesystem would stay read-only.
 	j, written := &journal{app: name, path: "/files/app/journal"}, make(chan error, 1)
@@ -61,27 +62,27 @@ func operatingOnAFullDisk(t *testing.T, s *torportest.Server, name string, disk 
 	testenv.Eventually(t, "the app has the record", func() bool { return s.Do("GET", name, j.path, "").Body == "1\n" })
 	s.Expect(name, "/files/app/before", "kept")
 	disk.free(t)
-	must(t, <-written)
+	check.OK(t, <-written)
 
 	s.Run("sleep", name, "--to", "archived") // so that nothing comes from the page cache
 	s.Expect(name, "/", "3")
-	equal(t, "the copies in memory", strings.Count(s.Get(name, "/files/dev/shm/memory").Body, "in memory "), 100_000)
+	check.Equal(t, "the copies in memory", strings.Count(s.Get(name, "/files/dev/shm/memory").Body, "in memory "), 100_000)
 	j.check(t, s)
 }
 
 func operatingWhileRedisIsDown(t *testing.T, s *torportest.Server, name string) {
 	// A directory in the socket's place keeps Redis from starting again.
 	socket := filepath.Join(s.Data, "redis", "redis.sock")
-	must(t, os.Remove(socket))
-	must(t, os.Mkdir(socket, 0o700))
+	check.OK(t, os.Remove(socket))
+	check.OK(t, os.Mkdir(socket, 0o700))
 	defer syscall.Rmdir(socket) //nolint:errcheck // it is gone unless the test failed
 	signalChildren(s, syscall.SIGKILL, "redis")
 	s.Refuse("Redis", "domain", "add", name, "down.example")
 	for i, state := range []app.State{app.Paused, app.Hibernated, app.Archived} {
 		sleepTo(t, s, name, state)
-		equal(t, "the wake", s.Expect(name, "/", strconv.Itoa(i+2)).Wake(), string(state))
+		check.Equal(t, "the wake", s.Expect(name, "/", strconv.Itoa(i+2)).Wake(), string(state))
 	}
-	must(t, os.Remove(socket))
+	check.OK(t, os.Remove(socket))
 	api := s.Client()
 	testenv.Eventually(t, "the outage's events are stored", func() bool {
 		events, _ := api.Events(t.Context(), name)
@@ -95,16 +96,16 @@ func operatingAfterAVMMUpgrade(t *testing.T, s *torportest.Server, name string) 
 	imageDir := filepath.Dir(newestMark(s))
 	// A root of its own, since opening the server's would clear its scratch files.
 	view := t.TempDir()
-	must(t, os.Symlink(filepath.Join(s.Data, "apps"), filepath.Join(view, "apps")))
+	check.OK(t, os.Symlink(filepath.Join(s.Data, "apps"), filepath.Join(view, "apps")))
 	root, err := storage.Open(view, t.TempDir(), nil)
-	must(t, err)
+	check.OK(t, err)
 	dir, image := root.App(filepath.Base(filepath.Dir(imageDir))), &storage.Image{ID: filepath.Base(imageDir)}
 	mark, err := dir.ReadMark(t.Context(), image)
-	must(t, err)
+	check.OK(t, err)
 	mark.Snapshot.Identity.Version = "0.9.1"
-	must(t, dir.WriteMark(image, mark))
+	check.OK(t, dir.WriteMark(image, mark))
 
-	equal(t, "the wake", s.Expect(name, "/files/app/row", "kept").Wake(), app.FromBoot)
+	check.Equal(t, "the wake", s.Expect(name, "/files/app/row", "kept").Wake(), app.FromBoot)
 	testenv.Eventually(t, "an event names the version", func() bool { return strings.Contains(s.Run("events", name), "version 0.9.1") })
 }
 
@@ -125,10 +126,10 @@ func operatingBesideAGreedyGuest(t *testing.T, s *torportest.Server, name string
 
 	greed := s.Command("exec", name, "--", "sh", "-c", "yes flood >/proc/$(pidof app)/fd/1 & while :; do :; done & f() { f | f & sleep 600; }; echo go; f 2>/dev/null")
 	started, err := greed.StdoutPipe()
-	must(t, err)
-	must(t, greed.Start())
+	check.OK(t, err)
+	check.OK(t, greed.Start())
 	_, err = started.Read(make([]byte, 1))
-	must(t, err)
+	check.OK(t, err)
 	for i := range 3 {
 		s.Expect("seed", "/", strconv.Itoa(i+1))
 		sleepTo(t, s, "seed", app.Hibernated)

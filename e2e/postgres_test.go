@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
@@ -52,9 +53,9 @@ func historyBeyond(t *testing.T, n int) []string {
 func loseSnapshots(t *testing.T, s *torportest.Server) {
 	t.Helper()
 	marks, err := filepath.Glob(filepath.Join(s.Data, "apps", "*", "*", "mark"))
-	must(t, err)
+	check.OK(t, err)
 	for _, mark := range marks {
-		must(t, os.Remove(mark))
+		check.OK(t, os.Remove(mark))
 	}
 }
 
@@ -67,18 +68,18 @@ func TestPostgreSQL(t *testing.T) {
 	t.Log("psql wakes it through a raw port")
 	started := psql(t, "SELECT pg_postmaster_start_time()")[0]
 	s.Run("sleep", "db")
-	equal(t, "its start", psql(t, "SELECT pg_postmaster_start_time()")[0], started)
-	equal(t, "what woke it", s.Status("db").WokenBy, "TCP connection to port 5432")
+	check.Equal(t, "its start", psql(t, "SELECT pg_postmaster_start_time()")[0], started)
+	check.Equal(t, "what woke it", s.Status("db").WokenBy, "TCP connection to port 5432")
 
 	t.Log("a checkpoint is taken in the middle of pgbench")
 	s.Run("exec", "db", "--", postgresBin+"pgbench", "--initialize", "--init-steps=dtGp")
 	pgbench := s.Command("exec", "db", "--", postgresBin+"pgbench", "--no-vacuum", "--client=2", "--time=600")
-	must(t, pgbench.Start())
+	check.OK(t, pgbench.Start())
 	before := historyBeyond(t, 50)
 	checkpoint := torportest.JSON[app.Checkpoint](s, "checkpoint", "db")
 	after := psql(t, pgbenchHistory)
 	historyBeyond(t, len(after))
-	must(t, pgbench.Process.Kill())
+	check.OK(t, pgbench.Process.Kill())
 	_ = pgbench.Wait() // it was killed
 
 	t.Log("its disks alone hold what was committed before it, and nothing from after")
@@ -95,7 +96,7 @@ func TestPostgreSQL(t *testing.T) {
 	if late := without(found, after); len(late) > 0 {
 		t.Errorf("%d transactions are from after the checkpoint, such as %s", len(late), late[0])
 	}
-	equal(t, "whether the balances agree", psql(t, pgbenchBalances)[0], "t\n")
+	check.Equal(t, "whether the balances agree", psql(t, pgbenchBalances)[0], "t\n")
 	s.Run("exec", "db", "--", postgresBin+"pg_amcheck", "--install-missing", "--heapallindexed", "postgres")
 	t.Logf("%d transactions before the checkpoint, %d in it, %d just after", len(before), len(found), len(after))
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/coder/websocket"
 
 	"torpor/app"
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
@@ -54,16 +56,16 @@ func TestRealApps(t *testing.T) {
 		})
 	}
 	info, err := server.Client().Info(t.Context())
-	must(t, err)
+	check.OK(t, err)
 	fmt.Printf("\nTime to the whole page at /, on %s (%s). A cold boot is timed once; the others are medians of %d.\n\n%s\n", info.VMM, info.Accel, timedRounds, table)
 }
 
 // deployPatiently has no time limit but the test's, and shows the build's output.
 func deployPatiently(t *testing.T, s *torportest.Server, name, dir string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), torportest.Binary(t), "deploy", dir, "--name", name)
+	cmd := exec.CommandContext(t.Context(), testbin.Torpor(t), "deploy", dir, "--name", name)
 	cmd.Env, cmd.Stdout, cmd.Stderr = s.Command().Env, t.Output(), t.Output()
-	must(t, cmd.Run())
+	check.OK(t, cmd.Run())
 }
 
 func submatch(t *testing.T, pattern, text string) string {
@@ -79,14 +81,14 @@ func submatch(t *testing.T, pattern, text string) string {
 func countThroughASleep(t *testing.T, s *torportest.Server, name string) {
 	count := func(res torportest.Response) int {
 		n, err := strconv.Atoi(submatch(t, `count: (\d+)`, res.Body))
-		must(t, err)
+		check.OK(t, err)
 		return n
 	}
 	first := count(s.Get(name, "/"))
 	s.Run("sleep", name)
 	res := s.Get(name, "/")
-	equal(t, "Torpor-Wake", res.Wake(), "hibernated")
-	equal(t, "the count after a sleep", count(res), first+1)
+	check.Equal(t, "Torpor-Wake", res.Wake(), "hibernated")
+	check.Equal(t, "the count after a sleep", count(res), first+1)
 }
 
 func reloadThroughASleep(t *testing.T, s *torportest.Server, name string) {
@@ -95,7 +97,7 @@ func reloadThroughASleep(t *testing.T, s *torportest.Server, name string) {
 	s.Get(name, "/message.js")
 	reload(t, s, name, token)
 	s.Run("sleep", name)
-	equal(t, "Torpor-Wake", reload(t, s, name, token), "hibernated")
+	check.Equal(t, "Torpor-Wake", reload(t, s, name, token), "hibernated")
 }
 
 // reload does what an open page does when a file is edited, and returns what its WebSocket woke the app from.
@@ -104,14 +106,14 @@ func reload(t *testing.T, s *torportest.Server, name, token string) string {
 	conn, res, err := websocket.Dial(t.Context(), s.URL(name, "/?token="+token), &websocket.DialOptions{ //nolint:bodyclose // conn owns it
 		HTTPClient: s.HTTP(), Subprotocols: []string{"vite-hmr"}, HTTPHeader: http.Header{"Origin": {s.URL(name, "")}},
 	})
-	must(t, err)
+	check.OK(t, err)
 	defer func() { _ = conn.CloseNow() }()
 	defer time.AfterFunc(3*time.Minute, func() { _ = conn.CloseNow() }).Stop()
 	text := fmt.Sprint("edited at ", time.Now().UnixNano())
 	s.Run("exec", name, "--", "sed", "-i", `s/".*"/"`+text+`"/`, "message.js")
 	for message := []byte(nil); !strings.Contains(string(message), `"acceptedPath":"/message.js"`); {
 		_, message, err = conn.Read(t.Context())
-		must(t, err)
+		check.OK(t, err)
 	}
 	testenv.Eventually(t, "the module has the edit", func() bool { return strings.Contains(s.Get(name, "/message.js").Body, text) })
 	return res.Header.Get("Torpor-Wake")
@@ -124,7 +126,7 @@ func timeStarts(t *testing.T, s *torportest.Server, name string) string {
 	t.Helper()
 	page := func(from string) float64 {
 		start := time.Now()
-		equal(t, "Torpor-Wake", s.Get(name, "/").Wake(), from)
+		check.Equal(t, "Torpor-Wake", s.Get(name, "/").Wake(), from)
 		return app.Milliseconds(time.Since(start))
 	}
 	s.Run("restart", name)
@@ -132,7 +134,7 @@ func timeStarts(t *testing.T, s *torportest.Server, name string) string {
 	events := torportest.JSON[[]app.Event](s, "events", name)
 	for _, e := range slices.Backward(events) {
 		if e.Wake != nil {
-			equal(t, "the restart's wake", e.Wake.From, app.FromBoot)
+			check.Equal(t, "the restart's wake", e.Wake.From, app.FromBoot)
 			for _, stage := range e.Wake.Stages {
 				cold += stage.MS
 			}

@@ -15,6 +15,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/doctor"
 	"torpor/internal/torportest"
 )
@@ -27,30 +28,30 @@ func TestServeKeepsAppsThroughAStopAKillAndTheLossOfRedis(t *testing.T) {
 	s.Expect("shop", "/", "1")
 
 	slow, err := s.HTTP().Get(s.URL("shop", "/slow/1s"))
-	must(t, err)
+	check.OK(t, err)
 	defer slow.Body.Close()
 	follower := s.Command("logs", "shop", "-f")
 	followed, err := follower.StdoutPipe()
-	must(t, err)
-	must(t, follower.Start())
+	check.OK(t, err)
+	check.OK(t, follower.Start())
 	_, err = bufio.NewReader(followed).ReadString('\n')
-	must(t, err)
+	check.OK(t, err)
 	s.Stop()
 	body, err := io.ReadAll(slow.Body)
-	must(t, err)
-	equal(t, "the answer in flight at SIGTERM", string(body), "start\nend\n")
-	must(t, follower.Wait())
+	check.OK(t, err)
+	check.Equal(t, "the answer in flight at SIGTERM", string(body), "start\nend\n")
+	check.OK(t, follower.Wait())
 	s.Refuse("no server is running", "list")
 
 	s.Start()
-	equal(t, "the state after SIGTERM", s.Status("shop").State, app.Hibernated)
+	check.Equal(t, "the state after SIGTERM", s.Status("shop").State, app.Hibernated)
 	s.Expect("shop", "/", "2")
 	s.Run("sleep", "shop")
 	s.Kill()
-	must(t, os.RemoveAll(filepath.Join(s.Data, "redis")))
+	check.OK(t, os.RemoveAll(filepath.Join(s.Data, "redis")))
 	s.Start()
 	s.Expect("shop", "/", "3")
-	equal(t, "the node", s.Status("shop").Node, node)
+	check.Equal(t, "the node", s.Status("shop").Node, node)
 }
 
 // pathWithout returns a PATH of what a server needs, less one program.
@@ -58,7 +59,7 @@ func pathWithout(t *testing.T, missing string) string {
 	dir := t.TempDir()
 	for _, program := range []string{"qemu-system-x86_64", "redis-server", "mke2fs", "mmdebstrap"} {
 		if path, err := exec.LookPath(program); err == nil && program != missing {
-			must(t, os.Symlink(path, filepath.Join(dir, program)))
+			check.OK(t, os.Symlink(path, filepath.Join(dir, program)))
 		}
 	}
 	return "PATH=" + dir
@@ -66,7 +67,7 @@ func pathWithout(t *testing.T, missing string) string {
 
 func TestServeRefusesWithOneMessageAndLeavesNothing(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	check.OK(t, err)
 	defer taken.Close()
 	for message, env := range map[string]string{
 		"is in use":                       "TORPOR_LISTEN=" + taken.Addr().String(),
@@ -85,7 +86,7 @@ func TestServeRefusesWithOneMessageAndLeavesNothing(t *testing.T) {
 			cmd.Env = append(cmd.Env, env)
 		} else { // another user may not be able to reach the program by its path
 			program, err := os.Open(cmd.Path)
-			must(t, err)
+			check.OK(t, err)
 			defer program.Close()
 			cmd.Path, cmd.ExtraFiles = "/proc/self/fd/3", []*os.File{program}
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
@@ -101,32 +102,32 @@ func TestServeRefusesWithOneMessageAndLeavesNothing(t *testing.T) {
 
 func TestServeTakesSystemdsSocketAndSaysWhenItIsReady(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
+	check.OK(t, err)
 	defer listener.Close()
 	socket, err := listener.File()
-	must(t, err)
+	check.OK(t, err)
 	defer socket.Close()
 	notices, err := net.ListenPacket("unixgram", "@"+t.Name())
-	must(t, err)
+	check.OK(t, err)
 	defer notices.Close()
 
 	s := torportest.New(t)
 	cmd := s.Command("serve")
 	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `LISTEN_PID=$$ exec "$0" "$@"`}, cmd.Args...)
 	cmd.Env, cmd.ExtraFiles = append(cmd.Env, "LISTEN_FDS=1", "NOTIFY_SOCKET=@"+t.Name()), []*os.File{socket}
-	must(t, cmd.Start())
+	check.OK(t, cmd.Start())
 	defer func() {
-		must(t, cmd.Process.Signal(syscall.SIGTERM))
-		must(t, cmd.Wait())
+		check.OK(t, cmd.Process.Signal(syscall.SIGTERM))
+		check.OK(t, cmd.Wait())
 	}()
-	must(t, notices.SetDeadline(time.Now().Add(2*time.Minute)))
+	check.OK(t, notices.SetDeadline(time.Now().Add(2*time.Minute)))
 	notice := make([]byte, 100)
 	n, _, err := notices.ReadFrom(notice)
-	must(t, err)
-	equal(t, "the first notice", string(notice[:n]), "READY=1")
+	check.OK(t, err)
+	check.Equal(t, "the first notice", string(notice[:n]), "READY=1")
 	s.Addr = listener.Addr().String()
 	s.Get("torpor", "/readyz")
-	equal(t, "the number of apps", len(torportest.JSON[[]client.App](s, "list")), 0)
+	check.Equal(t, "the number of apps", len(torportest.JSON[[]client.App](s, "list")), 0)
 	s.Refuse("another server is using", "serve", "--listen", "127.0.0.1:0")
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/s3test"
 	"torpor/internal/torportest"
 	"torpor/seeds"
@@ -44,16 +45,16 @@ func (b storeBench) node() *torportest.Server {
 
 func (b storeBench) open(cache string) *seeds.Store {
 	key, err := app.ParseKey(clusterKey)
-	must(b.t, err)
+	check.OK(b.t, err)
 	store, err := seeds.Open(b.t.Context(), seeds.Config{Location: b.location, CacheDir: cache, Key: key})
-	must(b.t, err)
+	check.OK(b.t, err)
 	return store
 }
 
 // scaled divides a size in megabytes by TORPOR_BENCH_SHRINK, for a quick look.
 func scaled(t *testing.T, megabytes int) int {
 	shrink, err := strconv.Atoi(cmp.Or(os.Getenv("TORPOR_BENCH_SHRINK"), "1"))
-	must(t, err)
+	check.OK(t, err)
 	return megabytes / max(shrink, 1)
 }
 
@@ -62,9 +63,9 @@ func addBallast(t *testing.T, dir string, megabytes int) (name, digest string) {
 	source, data := rand.NewChaCha8([32]byte{}), make([]byte, 1e6)
 	for i := range megabytes {
 		_, err := io.ReadFull(source, data)
-		must(t, err)
+		check.OK(t, err)
 		name = fmt.Sprint("ballast-", i)
-		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o644))
+		check.OK(t, os.WriteFile(filepath.Join(dir, name), data, 0o644))
 	}
 	return name, fmt.Sprintf("%x", sha256.Sum256(data))
 }
@@ -96,8 +97,8 @@ timeout = "10m"
 		res := s.Expect("big", "/", "1")
 		took, counts := time.Since(start), b.Counts()
 		t.Log(res.Header.Get("Server-Timing"))
-		equal(t, "the wake", res.Wake() == app.FromBoot, false)
-		equal(t, "a file's digest", fmt.Sprintf("%x", sha256.Sum256([]byte(s.Get("big", "/files/app/"+file).Body))), digest)
+		check.Equal(t, "the wake", res.Wake() == app.FromBoot, false)
+		check.Equal(t, "a file's digest", fmt.Sprintf("%x", sha256.Sum256([]byte(s.Get("big", "/files/app/"+file).Body))), digest)
 		return took, counts
 	}
 	streamed, before := answer(b.node())
@@ -106,9 +107,9 @@ timeout = "10m"
 	store := b.open(filepath.Join(whole.Data, "cache"))
 	b.Reset()
 	start := time.Now()
-	must(t, store.Prefetch(t.Context(), seeds.ID(generation)))
+	check.OK(t, store.Prefetch(t.Context(), seeds.ID(generation)))
 	download, all := time.Since(start), b.Counts()
-	must(t, store.Close())
+	check.OK(t, store.Close())
 	restore, _ := answer(whole)
 
 	fmt.Printf("An image of %d MB, with %d MB of memory used:\n", image, used)
@@ -132,7 +133,7 @@ func TestBenchSizeOfAnArchivedApp(t *testing.T) {
 	}
 	s.Run("sleep", "small", "--to", "archived")
 	own := stored() - before
-	equal(t, "the wake", s.Expect("small", "/", "count: 101\n").Wake(), "archived")
+	check.Equal(t, "the wake", s.Expect("small", "/", "count: 101\n").Wake(), "archived")
 	storeBenchRow("the Go example, archived after 100 requests", "2 MiB", "%.2f MiB", float64(own)/float64(app.MiB))
 }
 
@@ -146,12 +147,12 @@ func TestBenchRedeployOfOneLine(t *testing.T) {
 	newDiskBytes := func(line string) int64 {
 		torportest.WriteFile(t, dir, "line", line)
 		manifest, err := store.Manifest(t.Context(), seeds.ID(s.Deploy("big", dir).Generation))
-		must(t, err)
+		check.OK(t, err)
 		s.Expect("big", "/files/app/line", line)
 		var seed app.Seed
-		must(t, json.Unmarshal(manifest.Meta, &seed))
+		check.OK(t, json.Unmarshal(manifest.Meta, &seed))
 		b.Reset()
-		must(t, store.Prefetch(t.Context(), seeds.ID(seed.Disk)))
+		check.OK(t, store.Prefetch(t.Context(), seeds.ID(seed.Disk)))
 		return b.Counts().Down
 	}
 	newDiskBytes("one\n")

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 func private(rec *app.Record) { rec.Access.Private = true }
@@ -51,30 +52,30 @@ func TestPassword_ByFormOrBasic(t *testing.T) {
 	r.add("b", mirror, func(b *app.Record) { b.Access = rec.Access })
 
 	form := call(t, r.plain, "GET /x?\"><script> HTTP/1.1\r\nHost: a.test\r\n"+navigate+"\r\n\r\n").reply()
-	equal(t, "the form", form.StatusCode == http.StatusUnauthorized && strings.Contains(form.body, `type="password"`), true)
-	equal(t, "the target as markup", strings.Contains(form.body, "<script>"), false)
-	equal(t, "challenge", r.get("http://a.test/").Header.Get("WWW-Authenticate"), `Basic realm="a", charset="UTF-8"`)
-	equal(t, "wrong by form", r.login("no", "/").StatusCode, 401)
-	equal(t, "wrong by Basic", r.get("http://a.test/", basic("no")).StatusCode, 401)
+	check.Equal(t, "the form", form.StatusCode == http.StatusUnauthorized && strings.Contains(form.body, `type="password"`), true)
+	check.Equal(t, "the target as markup", strings.Contains(form.body, "<script>"), false)
+	check.Equal(t, "challenge", r.get("http://a.test/").Header.Get("WWW-Authenticate"), `Basic realm="a", charset="UTF-8"`)
+	check.Equal(t, "wrong by form", r.login("no", "/").StatusCode, 401)
+	check.Equal(t, "wrong by Basic", r.get("http://a.test/", basic("no")).StatusCode, 401)
 	for next, want := range map[string]string{"/x?y": "/x?y", "//evil.example": "//evil.example", "@evil.example": "/", "https://evil.example": "/"} {
-		equal(t, next, r.login("pä:ss", next).Header.Get("Location"), "http://a.test"+want)
+		check.Equal(t, next, r.login("pä:ss", next).Header.Get("Location"), "http://a.test"+want)
 	}
 	cookie := cookieOf(t, r.login("pä:ss", "/"))
-	equal(t, "the cookie at another app", r.get("http://b.test/", "Cookie: "+cookie).StatusCode, 401)
-	equal(t, "visits", r.waker.visits.Load(), 0)
+	check.Equal(t, "the cookie at another app", r.get("http://b.test/", "Cookie: "+cookie).StatusCode, 401)
+	check.Equal(t, "visits", r.waker.visits.Load(), 0)
 
 	got := r.get("http://a.test/", "Cookie: torpor_access=planted; a=\"1\"; "+cookie+"; b=2", basic("the app's own"))
-	equal(t, "cookies", got.Header.Get("Saw-Cookie"), `a="1"; b=2`)
-	equal(t, "the app's own credentials", "Authorization: "+got.Header.Get("Saw-Authorization"), basic("the app's own"))
+	check.Equal(t, "cookies", got.Header.Get("Saw-Cookie"), `a="1"; b=2`)
+	check.Equal(t, "the app's own credentials", "Authorization: "+got.Header.Get("Saw-Authorization"), basic("the app's own"))
 	for _, headers := range [][]string{{basic("pä:ss")}, {basic("pä:ss"), "Cookie: " + cookie}} {
 		got = r.get("http://a.test/", headers...)
-		equal(t, "status", got.StatusCode, 200)
-		equal(t, "Torpor's credentials", got.Header.Get("Saw-Authorization")+got.Header.Get("Saw-Cookie"), "")
+		check.Equal(t, "status", got.StatusCode, 200)
+		check.Equal(t, "Torpor's credentials", got.Header.Get("Saw-Authorization")+got.Header.Get("Saw-Cookie"), "")
 	}
 
 	r.update(rec, withPassword("new"))
-	equal(t, "the old cookie", r.get("http://a.test/", "Cookie: "+cookie).StatusCode, 401)
-	equal(t, "the old password", r.get("http://a.test/", basic("pä:ss")).StatusCode, 401)
+	check.Equal(t, "the old cookie", r.get("http://a.test/", "Cookie: "+cookie).StatusCode, 401)
+	check.Equal(t, "the old password", r.get("http://a.test/", basic("pä:ss")).StatusCode, 401)
 }
 
 func TestPassword_GuessingIsLimited(t *testing.T) {
@@ -88,13 +89,13 @@ func TestPassword_GuessingIsLimited(t *testing.T) {
 		return n
 	}
 	for range 3 * guessBurst {
-		equal(t, "the right password costs nothing", r.get("http://a.test/", basic("right"), from("2001:db8::%d", 1)).StatusCode, 200)
+		check.Equal(t, "the right password costs nothing", r.get("http://a.test/", basic("right"), from("2001:db8::%d", 1)).StatusCode, 200)
 	}
 	if n := guessUntilRefused("2001:db8::%d"); n < guessBurst || n > 2*guessBurst {
 		t.Errorf("one network had %d guesses", n)
 	}
-	equal(t, "the right password, past the limit", r.login("right", "/", from("2001:db8::%d", 1)).StatusCode, 429)
-	equal(t, "someone else", r.login("right", "/", from("192.0.2.%d", 1)).StatusCode, 303)
+	check.Equal(t, "the right password, past the limit", r.login("right", "/", from("2001:db8::%d", 1)).StatusCode, 429)
+	check.Equal(t, "someone else", r.login("right", "/", from("192.0.2.%d", 1)).StatusCode, 303)
 	if n := guessUntilRefused("2001:db8:1:%d::1"); n > 2*appGuessBurst {
 		t.Errorf("many networks had %d guesses", n)
 	}
@@ -102,11 +103,11 @@ func TestPassword_GuessingIsLimited(t *testing.T) {
 
 func TestHashPassword_RefusesWhatBcryptWouldCut(t *testing.T) {
 	hash, err := HashPassword("secret")
-	must(t, err)
-	must(t, newPasswords().compare(t.Context(), hash, "secret", nil))
+	check.OK(t, err)
+	check.OK(t, newPasswords().compare(t.Context(), hash, "secret", nil))
 	for _, bad := range []string{"", strings.Repeat("x", 73)} {
 		_, err = HashPassword(bad)
-		equal(t, "invalid", errors.Is(err, app.ErrInvalid), true)
+		check.Equal(t, "invalid", errors.Is(err, app.ErrInvalid), true)
 	}
 }
 
@@ -123,29 +124,29 @@ func TestShareLink_AdmitsUntilItExpiresOrIsRevoked(t *testing.T) {
 		"another key":   ShareLink(app.Key{2}, rec, "http://a.test", soon),
 		"extended":      strings.Replace(link, "share=1.", "share=1.9", 1),
 	} {
-		equal(t, what, r.get(url).StatusCode, 403)
+		check.Equal(t, what, r.get(url).StatusCode, 403)
 	}
 	opened := r.get(link, navigate)
-	equal(t, "redirect", opened.Header.Get("Location"), "http://a.test/p?x=%zz;y")
+	check.Equal(t, "redirect", opened.Header.Get("Location"), "http://a.test/p?x=%zz;y")
 	cookie := "Cookie: " + cookieOf(t, opened)
-	equal(t, "the cookie's end", opened.Cookies()[0].Expires.Unix(), soon.Unix())
-	equal(t, "visits", r.waker.visits.Load(), 0)
-	equal(t, "with the cookie", r.get("http://a.test/q", cookie).body, "/q")
-	equal(t, "with the link alone", r.get(link).body, "/p?x=%zz;y")
+	check.Equal(t, "the cookie's end", opened.Cookies()[0].Expires.Unix(), soon.Unix())
+	check.Equal(t, "visits", r.waker.visits.Load(), 0)
+	check.Equal(t, "with the cookie", r.get("http://a.test/q", cookie).body, "/q")
+	check.Equal(t, "with the link alone", r.get(link).body, "/p?x=%zz;y")
 
 	r.update(rec, func(rec *app.Record) { rec.Access.Epoch++ })
-	equal(t, "revoked", r.get(link, cookie).StatusCode, 403)
+	check.Equal(t, "revoked", r.get(link, cookie).StatusCode, 403)
 	r.update(rec, func(rec *app.Record) { rec.Access = app.Access{} })
 	public := r.get(link, cookie)
-	equal(t, "once public", public.body+public.Header.Get("Saw-Cookie"), "/p?x=%zz;y")
+	check.Equal(t, "once public", public.body+public.Header.Get("Saw-Cookie"), "/p?x=%zz;y")
 }
 
 func TestShareLink_MadeEarlierStillOpens(t *testing.T) {
 	saved, err := os.ReadFile("testdata/share-link-v1.txt")
-	must(t, err)
+	check.OK(t, err)
 	r := newRig(t, Config{Key: app.Key{1}})
 	r.add("a", mirror, private, func(rec *app.Record) { rec.ID = "fixture" })
-	equal(t, "status", r.get(strings.TrimSpace(string(saved))).StatusCode, 200)
+	check.Equal(t, "status", r.get(strings.TrimSpace(string(saved))).StatusCode, 200)
 }
 
 func TestForwardAuth_DecidesBeforeAnyWake(t *testing.T) {
@@ -163,14 +164,14 @@ func TestForwardAuth_DecidesBeforeAnyWake(t *testing.T) {
 		fmt.Fprint(w, req.Header["Remote-User"], req.Header["Remote-Groups"], req.Header["Remote_user"], string(body))
 	}, func(rec *app.Record) { rec.Access = app.Access{Private: true, ForwardAuth: sso.URL} })
 
-	equal(t, "a stranger", r.get("http://a.test/p").Header.Get("Location"), "/in?to=GETa.test/p")
-	equal(t, "visits", r.waker.visits.Load(), 0)
+	check.Equal(t, "a stranger", r.get("http://a.test/p").Header.Get("Location"), "/in?to=GETa.test/p")
+	check.Equal(t, "visits", r.waker.visits.Load(), 0)
 	got := r.do(http.MethodPost, "http://a.test/", strings.NewReader("body"),
 		"Cookie: sso=yes", "Remote-User: root", "Remote_User: root", "Remote-Groups: admin", "Connection: Remote-User")
-	equal(t, "identity", got.body, "[user-1] [] []body")
+	check.Equal(t, "identity", got.body, "[user-1] [] []body")
 	sso.Close()
-	equal(t, "with the service down", r.get("http://a.test/", "Cookie: sso=yes").StatusCode, 502)
-	equal(t, "visits", r.waker.visits.Load(), 1)
+	check.Equal(t, "with the service down", r.get("http://a.test/", "Cookie: sso=yes").StatusCode, 502)
+	check.Equal(t, "visits", r.waker.visits.Load(), 1)
 }
 
 func FuzzCutPairs(f *testing.F) {
@@ -194,6 +195,6 @@ func FuzzCheckPass(f *testing.F) {
 	f.Add(strings.TrimPrefix(genuine, "1."))
 	f.Fuzz(func(t *testing.T, pass string) {
 		_, ok := checkPass(app.Key{}, "scope", pass)
-		equal(t, pass, ok, pass == genuine)
+		check.Equal(t, pass, ok, pass == genuine)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -20,12 +21,12 @@ func TestFlood_IsTurnedAwayAtItsOwnApp(t *testing.T) {
 	}
 	testenv.Eventually(t, "all are held", func() bool { return r.waker.visits.Load() == 500 })
 	extra := r.get("http://flooded.test/")
-	equal(t, "one more", extra.StatusCode, http.StatusServiceUnavailable)
-	equal(t, "Retry-After", extra.Header.Get("Retry-After"), "5")
-	equal(t, "another app", r.get("http://other.test/").body, "fine")
+	check.Equal(t, "one more", extra.StatusCode, http.StatusServiceUnavailable)
+	check.Equal(t, "Retry-After", extra.Header.Get("Retry-After"), "5")
+	check.Equal(t, "another app", r.get("http://other.test/").body, "fine")
 	finish()
 	for _, c := range crowd {
-		equal(t, "held", c.reply().body, "awake")
+		check.Equal(t, "held", c.reply().body, "awake")
 	}
 }
 
@@ -34,15 +35,15 @@ func TestOpenRequests_AreLimitedForEachApp(t *testing.T) {
 	r.add("a", func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
 	defer call(t, r.plain, "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").Close()
 	testenv.Eventually(t, "one is open", func() bool { return r.waker.open.Load() == 1 })
-	equal(t, "a second", r.get("http://a.test/").StatusCode, http.StatusServiceUnavailable)
+	check.Equal(t, "a second", r.get("http://a.test/").StatusCode, http.StatusServiceUnavailable)
 }
 
 func TestHeaders_TooLongOrTooSlowWakeNothing(t *testing.T) {
 	r := newRig(t, Config{Limits: Limits{Header: time.Second}})
 	r.add("a", say("a"))
-	equal(t, "long", r.get("http://a.test/", "Long: "+strings.Repeat("x", 80<<10)).StatusCode, http.StatusRequestHeaderFieldsTooLarge)
-	equal(t, "slow", call(t, r.plain, "GET / HTTP/1.1\r\nHost: a.test\r\n").rest(), "")
-	equal(t, "visits", r.waker.visits.Load(), 0)
+	check.Equal(t, "long", r.get("http://a.test/", "Long: "+strings.Repeat("x", 80<<10)).StatusCode, http.StatusRequestHeaderFieldsTooLarge)
+	check.Equal(t, "slow", call(t, r.plain, "GET / HTTP/1.1\r\nHost: a.test\r\n").rest(), "")
+	check.Equal(t, "visits", r.waker.visits.Load(), 0)
 }
 
 func TestStalledVisitors_DoNotKeepAnAppAwake(t *testing.T) {
@@ -61,9 +62,9 @@ func TestStalledVisitors_DoNotKeepAnAppAwake(t *testing.T) {
 		r.settle()
 
 		unread, err := r.transport.RoundTrip(r.request(http.MethodGet, "http://a.test/", nil))
-		must(t, err)
+		check.OK(t, err)
 		defer unread.Body.Close()
-		equal(t, "a response that is never read", unread.StatusCode, 200)
+		check.Equal(t, "a response that is never read", unread.StatusCode, 200)
 		r.settle()
 	})
 }
@@ -80,9 +81,9 @@ func TestBody_ThatNobodyWantsIsNotWaitedForButTheAPIsIs(t *testing.T) {
 	}
 	exec := begin("POST /v1/exec", "torpor.test")
 	for _, c := range []caller{begin("POST /", "none.test"), begin("POST /v1/refused", "torpor.test")} {
-		equal(t, "answered, then closed", strings.HasPrefix(c.rest(), "HTTP/1.1 "), true)
+		check.Equal(t, "answered, then closed", strings.HasPrefix(c.rest(), "HTTP/1.1 "), true)
 	}
-	equal(t, "a long answer", strings.HasPrefix(begin("GET /assets/style.css", "torpor.test").rest(), "HTTP/1.1 200"), true)
+	check.Equal(t, "a long answer", strings.HasPrefix(begin("GET /assets/style.css", "torpor.test").rest(), "HTTP/1.1 200"), true)
 	exec.send("input")
-	equal(t, "late input", exec.reply().body, "input")
+	check.Equal(t, "late input", exec.reply().body, "input")
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"torpor/internal/browsertest"
+	"torpor/internal/check"
 )
 
 func TestPages_InABrowser(t *testing.T) {
@@ -31,16 +32,16 @@ func TestPages_InABrowser(t *testing.T) {
 
 	// An app's page can read nothing of the dashboard or the API.
 	for _, path := range []string{"/", "/assets/api.js", "/v1/apps"} {
-		equal(t, path, browsertest.Eval[string](b, `fetch("`+at("torpor")+path+`").then(() => "read", () => "refused")`), "refused")
+		check.Equal(t, path, browsertest.Eval[string](b, `fetch("`+at("torpor")+path+`").then(() => "read", () => "refused")`), "refused")
 	}
 	page := r.get(at("torpor"))
-	equal(t, "framing", strings.Contains(page.Header.Get("Content-Security-Policy"), "frame-ancestors 'none'"), true)
+	check.Equal(t, "framing", strings.Contains(page.Header.Get("Content-Security-Policy"), "frame-ancestors 'none'"), true)
 
 	b.Resize(360, 640)
 	for name, title := range map[string]string{"broken": "not answering", strings.Repeat("x", 60): "No app here"} {
 		b.Open(at(name))
 		b.See("h1", title)
-		equal(t, "fits a phone", browsertest.Eval[bool](b, "document.documentElement.scrollWidth <= innerWidth"), true)
+		check.Equal(t, "fits a phone", browsertest.Eval[bool](b, "document.documentElement.scrollWidth <= innerWidth"), true)
 		b.Shoot("error-" + name[:6])
 	}
 }

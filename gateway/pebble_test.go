@@ -22,21 +22,22 @@ import (
 
 	"github.com/miekg/dns"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
 // selfSigned writes a certificate for the names and 127.0.0.1, and returns a pool that trusts it.
 func selfSigned(t testing.TB, certFile, keyFile string, names ...string) *x509.CertPool {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	check.OK(t, err)
 	template := &x509.Certificate{DNSNames: names, IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(time.Hour)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	check.OK(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
+	check.OK(t, err)
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
-	must(t, os.WriteFile(certFile, certPEM, 0o600))
+	check.OK(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	check.OK(t, os.WriteFile(certFile, certPEM, 0o600))
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(certPEM)
 	return pool
@@ -79,7 +80,7 @@ func (p *pebble) config() TLSConfig {
 // start has challenges checked at the given addresses, and returns what trusts the certificates issued.
 func (p *pebble) start(t *testing.T, plain, secure string) *tls.Config {
 	management, file := freeAddr(t), filepath.Join(p.dir, "pebble.json")
-	must(t, os.WriteFile(file, fmt.Appendf(nil,
+	check.OK(t, os.WriteFile(file, fmt.Appendf(nil,
 		`{"pebble": {"listenAddress": %q, "managementListenAddress": %q, "certificate": %q, "privateKey": %q, "httpPort": %d, "tlsPort": %d}}`,
 		p.addr, management, filepath.Join(p.dir, "cert"), filepath.Join(p.dir, "key"),
 		netip.MustParseAddrPort(plain).Port(), netip.MustParseAddrPort(secure).Port()), 0o600))
@@ -88,10 +89,10 @@ func (p *pebble) start(t *testing.T, plain, secure string) *tls.Config {
 
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: p.api}}}
 	resp, err := client.Get("https://" + management + "/roots/0")
-	must(t, err)
+	check.OK(t, err)
 	defer resp.Body.Close()
 	root, err := io.ReadAll(resp.Body)
-	must(t, err)
+	check.OK(t, err)
 	trust := &tls.Config{RootCAs: x509.NewCertPool()}
 	trust.RootCAs.AppendCertsFromPEM(root)
 	return trust
@@ -128,7 +129,7 @@ func serveZone(t *testing.T) string {
 	})
 	stream := listen(t)
 	packets, err := net.ListenPacket("udp", stream.Addr().String())
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { packets.Close() })
 	for _, server := range []*dns.Server{{Listener: stream}, {PacketConn: packets}} {
 		server.Handler, server.TsigSecret = handler, map[string]string{tsigKey: tsigSecret}

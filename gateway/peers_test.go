@@ -25,6 +25,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/gateway/telemetry"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -46,7 +47,7 @@ type proxy struct {
 // cpu is the processor time that the proxy has used, which other work on the machine hardly changes.
 func (p proxy) cpu(t *testing.T) time.Duration {
 	var used unix.Timespec
-	must(t, unix.ClockGettime(int32(^p.pid<<3|2), &used)) // as clock_getcpuclockid(3) names it
+	check.OK(t, unix.ClockGettime(int32(^p.pid<<3|2), &used)) // as clock_getcpuclockid(3) names it
 	return time.Duration(used.Nano())
 }
 
@@ -64,7 +65,7 @@ var peers = []struct {
 // startTorpor runs the whole gateway, metrics included, with a pool of loopback connections for a Waker.
 func startTorpor(t *testing.T, upstream string, routes int) proxy {
 	metrics, err := telemetry.Setup(t.Context(), telemetry.Config{})
-	must(t, err)
+	check.OK(t, err)
 	r := newRig(t, Config{Telemetry: metrics})
 	var adding sync.WaitGroup
 	for worker := range 16 {
@@ -80,7 +81,7 @@ func startTorpor(t *testing.T, upstream string, routes int) proxy {
 
 func writeConfig(t *testing.T, name, text string) string {
 	file := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(file, []byte(text), 0o600))
+	check.OK(t, os.WriteFile(file, []byte(text), 0o600))
 	return file
 }
 
@@ -92,7 +93,7 @@ func startCaddy(t *testing.T, upstream string, routes int) proxy {
 		hosts = append(hosts, benchHost(i+1))
 	}
 	list, err := json.Marshal(hosts)
-	must(t, err)
+	check.OK(t, err)
 	file := writeConfig(t, "caddy.json", fmt.Sprintf(`{
 		"admin": {"disabled": true, "config": {"persist": false}},
 		"apps": {"http": {"servers": {"bench": {"listen": [%q], "automatic_https": {"disable": true}, "routes": [{
@@ -129,10 +130,10 @@ func TestPeersUpstream(t *testing.T) {
 	}
 	small, large := response(100), response(1_000_000)
 	l, err := net.Listen("tcp", addr)
-	must(t, err)
+	check.OK(t, err)
 	for {
 		conn, err := l.Accept()
-		must(t, err)
+		check.OK(t, err)
 		go func() {
 			defer conn.Close()
 			reply := small
@@ -166,11 +167,11 @@ func wrk(t *testing.T, p proxy, size, host string, length time.Duration) sample 
 	}
 	var s sample
 	s.p99, err = time.ParseDuration(fields[1])
-	must(t, err)
+	check.OK(t, err)
 	s.rate, err = strconv.ParseFloat(fields[3], 64)
-	must(t, err)
+	check.OK(t, err)
 	requests, err := strconv.ParseFloat(fields[2], 64)
-	must(t, err)
+	check.OK(t, err)
 	s.cpu = float64((p.cpu(t) - before).Microseconds()) / requests
 	return s
 }
@@ -190,7 +191,7 @@ func TestPeers(t *testing.T) {
 	fmt.Fprintln(table, "routes\tresponse\tproxy\trequests/s\tp99 ms\tCPU µs/request\t")
 	for count := range strings.SplitSeq(*benchRoutes, ",") {
 		routes, err := strconv.Atoi(count)
-		must(t, err)
+		check.OK(t, err)
 		t.Run(count, func(t *testing.T) { comparePeers(t, table, upstream, routes) })
 	}
 }

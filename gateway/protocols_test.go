@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -33,20 +34,20 @@ func TestUpgrade_KeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	}))()
 	c := call(t, r.plain, "GET / HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: shout\r\n\r\nearly ")
 	got := c.reply()
-	equal(t, "status", got.StatusCode, http.StatusSwitchingProtocols)
-	equal(t, "Torpor-Wake", strings.Join(got.Header["Torpor-Wake"], "|"), "hibernated")
+	check.Equal(t, "status", got.StatusCode, http.StatusSwitchingProtocols)
+	check.Equal(t, "Torpor-Wake", strings.Join(got.Header["Torpor-Wake"], "|"), "hibernated")
 	c.send("late")
-	equal(t, "connections that keep the app awake", r.waker.open.Load(), 1)
-	must(t, c.CloseWrite())
-	equal(t, "stream", c.rest(), "hello EARLY LATE")
+	check.Equal(t, "connections that keep the app awake", r.waker.open.Load(), 1)
+	check.OK(t, c.CloseWrite())
+	check.Equal(t, "stream", c.rest(), "hello EARLY LATE")
 }
 
 func TestUpgrade_ToH2CIsNotPassedOn(t *testing.T) {
 	r := newRig(t, Config{})
 	r.add("a", mirror)
 	got := r.get("http://a.test/", "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AA")
-	equal(t, "status", got.StatusCode, 200)
-	equal(t, "seen by the app", got.Header.Get("Saw-Upgrade")+got.Header.Get("Saw-Http2-Settings"), "")
+	check.Equal(t, "status", got.StatusCode, 200)
+	check.Equal(t, "seen by the app", got.Header.Get("Saw-Upgrade")+got.Header.Get("Saw-Http2-Settings"), "")
 }
 
 func TestGRPC_CallsStreamsTrailersAndErrors(t *testing.T) {
@@ -62,27 +63,27 @@ func TestGRPC_CallsStreamsTrailersAndErrors(t *testing.T) {
 	r.holdWakes(r.addAt("a", l.Addr().String()))()
 
 	conn, err := grpc.NewClient(r.plain, grpc.WithAuthority("a.test"), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(t, err)
+	check.OK(t, err)
 	defer conn.Close()
 	client := healthpb.NewHealthClient(conn)
 
 	var header, trailer metadata.MD
 	_, err = client.Check(t.Context(), &healthpb.HealthCheckRequest{}, grpc.Header(&header), grpc.Trailer(&trailer))
-	must(t, err)
-	equal(t, "wake", strings.Join(header["torpor-wake"], "|"), "hibernated")
-	equal(t, "trailer", strings.Join(trailer["client"], "|"), "127.0.0.1")
-	equal(t, "why", r.waker.lastVisit().Why, "gRPC /grpc.health.v1.Health/Check")
+	check.OK(t, err)
+	check.Equal(t, "wake", strings.Join(header["torpor-wake"], "|"), "hibernated")
+	check.Equal(t, "trailer", strings.Join(trailer["client"], "|"), "127.0.0.1")
+	check.Equal(t, "why", r.waker.lastVisit().Why, "gRPC /grpc.health.v1.Health/Check")
 	_, err = client.Check(t.Context(), &healthpb.HealthCheckRequest{Service: "none"})
-	equal(t, "an error with no message before it", status.Code(err), codes.NotFound)
+	check.Equal(t, "an error with no message before it", status.Code(err), codes.NotFound)
 	r.settle() // the channel is still open
 
 	stream, err := client.Watch(t.Context(), &healthpb.HealthCheckRequest{})
-	must(t, err)
+	check.OK(t, err)
 	for _, want := range []healthpb.HealthCheckResponse_ServingStatus{healthpb.HealthCheckResponse_SERVING, healthpb.HealthCheckResponse_NOT_SERVING} {
 		checks.SetServingStatus("", want)
 		update, err := stream.Recv()
-		must(t, err)
-		equal(t, "update", update.Status, want)
+		check.OK(t, err)
+		check.Equal(t, "update", update.Status, want)
 	}
 }
 
@@ -112,8 +113,8 @@ func TestTCPPorts_FollowTheCatalog(t *testing.T) {
 	squatter.Close()
 	testenv.Eventually(t, "the port opens", func() bool { return accepts(addr) })
 
-	equal(t, "conversation", call(t, addr, "query\n").rest(), "banner\nquery\n")
-	equal(t, "guest port", r.waker.lastVisit().Port, 5432)
+	check.Equal(t, "conversation", call(t, addr, "query\n").rest(), "banner\nquery\n")
+	check.Equal(t, "guest port", r.waker.lastVisit().Port, 5432)
 	r.settle() // although that visitor never closes
 
 	r.update(rec, func(rec *app.Record) { rec.Removed = time.Now() })

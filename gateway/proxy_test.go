@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -53,8 +54,8 @@ func TestUpload_HeldThroughAWakeArrivesWholeAndOnce(t *testing.T) {
 			finish()
 		}()
 		data := noise(1, 20<<20)
-		equal(t, "digest", r.do(http.MethodPost, "http://a.test/", bytes.NewReader(data)).body, fmt.Sprintf("%x", sha256.Sum256(data)))
-		equal(t, "calls", calls.Load(), 1)
+		check.Equal(t, "digest", r.do(http.MethodPost, "http://a.test/", bytes.NewReader(data)).body, fmt.Sprintf("%x", sha256.Sum256(data)))
+		check.Equal(t, "calls", calls.Load(), 1)
 	})
 }
 
@@ -75,7 +76,7 @@ func TestBodies_OfAnySizeAndFramingAreExact(t *testing.T) {
 			if got := r.do(http.MethodPut, "http://a.test"+path, body); got.body != string(data) {
 				t.Fatalf("round %d: sent %d bytes to %s, got %d back with status %d", i, len(data), path, len(got.body), got.StatusCode)
 			}
-			equal(t, "the next request on that connection", r.get("http://a.test/").StatusCode, 200)
+			check.Equal(t, "the next request on that connection", r.get("http://a.test/").StatusCode, 200)
 		}
 	})
 }
@@ -96,12 +97,12 @@ func TestStreams_FlowBothWaysAtOnce(t *testing.T) {
 		for _, path := range []string{"/chunked", "/length"} {
 			body, typed := io.Pipe()
 			resp, err := r.transport.RoundTrip(r.request(http.MethodPost, "http://a.test"+path, body))
-			must(t, err)
+			check.OK(t, err)
 			lines := bufio.NewScanner(resp.Body)
 			for _, line := range []string{"one", "two", "three"} {
 				fmt.Fprintln(typed, line)
 				lines.Scan()
-				equal(t, path, lines.Text(), line)
+				check.Equal(t, path, lines.Text(), line)
 			}
 			typed.Close()
 			resp.Body.Close()
@@ -127,11 +128,11 @@ func TestKeptConnection_ThatDiedIsNeverSeen(t *testing.T) {
 				}
 			})
 			for range 20 {
-				equal(t, "GET", r.get("http://a.test/").body, "ok")
-				equal(t, "POST", r.do(http.MethodPost, "http://a.test/", strings.NewReader("x")).body, "ok")
-				equal(t, "DELETE", r.do(http.MethodDelete, "http://a.test/", nil).body, "ok")
+				check.Equal(t, "GET", r.get("http://a.test/").body, "ok")
+				check.Equal(t, "POST", r.do(http.MethodPost, "http://a.test/", strings.NewReader("x")).body, "ok")
+				check.Equal(t, "DELETE", r.do(http.MethodDelete, "http://a.test/", nil).body, "ok")
 			}
-			equal(t, "served", served.Load(), 60)
+			check.Equal(t, "served", served.Load(), 60)
 		})
 	}
 }
@@ -154,8 +155,8 @@ func TestRequest_ThatReachedTheAppIsNotSentAgain(t *testing.T) {
 	for i, method := range []string{http.MethodGet, http.MethodPost} {
 		r.get("http://a.test/")
 		r.settle()
-		equal(t, method, r.do(method, "http://a.test/crash", nil).StatusCode, http.StatusBadGateway)
-		equal(t, "times that the app saw it", int(crashes.Load()), i+1)
+		check.Equal(t, method, r.do(method, "http://a.test/crash", nil).StatusCode, http.StatusBadGateway)
+		check.Equal(t, "times that the app saw it", int(crashes.Load()), i+1)
 	}
 }
 
@@ -166,9 +167,9 @@ func TestEarlyResponse_ReachesAVisitorWhoIsStillUploading(t *testing.T) {
 			_, _ = io.WriteString(conn, "HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
 		})
 		data := string(make([]byte, 8<<20))
-		equal(t, "a client that listens", r.do(http.MethodPost, "http://a.test/", strings.NewReader(data)).StatusCode, 413)
+		check.Equal(t, "a client that listens", r.do(http.MethodPost, "http://a.test/", strings.NewReader(data)).StatusCode, 413)
 		deaf := call(t, r.plain, fmt.Sprintf("POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: %d\r\n\r\n%s", len(data), data))
-		equal(t, "a client that writes first", deaf.reply().body, "no")
+		check.Equal(t, "a client that writes first", deaf.reply().body, "no")
 	})
 }
 
@@ -180,11 +181,11 @@ func TestEarlyResponse_RestOfTheBodyIsNotARequest(t *testing.T) {
 	})
 	hidden := "GET /hidden HTTP/1.1\r\nHost: a.test\r\n\r\n"
 	c := call(t, r.plain, fmt.Sprintf("POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: %d\r\n\r\n", len(hidden)))
-	equal(t, "closes", c.reply().Close, true)
+	check.Equal(t, "closes", c.reply().Close, true)
 	c.send(hidden)
 	rest, _ := io.ReadAll(c.in)
-	equal(t, "further responses", string(rest), "")
-	equal(t, "visits", r.waker.visits.Load(), 1)
+	check.Equal(t, "further responses", string(rest), "")
+	check.Equal(t, "visits", r.waker.visits.Load(), 1)
 }
 
 func TestExpectContinue_IsTheAppsDecision(t *testing.T) {
@@ -202,12 +203,12 @@ func TestExpectContinue_IsTheAppsDecision(t *testing.T) {
 		_, _ = io.WriteString(conn, okResponse)
 	})
 	head := "PUT %s HTTP/1.1\r\nHost: %s.test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n"
-	equal(t, "refused", call(t, r.plain, fmt.Sprintf(head, "/refuse", "a")).reply().StatusCode, 403)
+	check.Equal(t, "refused", call(t, r.plain, fmt.Sprintf(head, "/refuse", "a")).reply().StatusCode, 403)
 	for _, name := range []string{"a", "ignorant"} {
 		c := call(t, r.plain, fmt.Sprintf(head, "/", name))
-		equal(t, name, c.reply().StatusCode, 100)
+		check.Equal(t, name, c.reply().StatusCode, 100)
 		c.send("ok")
-		equal(t, name, c.reply().body, "ok")
+		check.Equal(t, name, c.reply().body, "ok")
 	}
 }
 
@@ -229,11 +230,11 @@ func TestEarlyHintsAndTrailers_PassThrough(t *testing.T) {
 		got, err := r.try(req.WithContext(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
 			Got1xxResponse: func(_ int, h textproto.MIMEHeader) error { hint = h.Get("Link"); return nil },
 		})))
-		must(t, err)
-		equal(t, "hint", hint, "</a.css>")
-		equal(t, "hint in the final response", got.Header.Get("Link"), "")
-		equal(t, "a preview's X-Robots-Tag", got.Header.Get("X-Robots-Tag"), "noindex")
-		equal(t, "trailers", fmt.Sprint(got.Trailer), "map[Late:[yes] Sum:[42]]")
+		check.OK(t, err)
+		check.Equal(t, "hint", hint, "</a.css>")
+		check.Equal(t, "hint in the final response", got.Header.Get("Link"), "")
+		check.Equal(t, "a preview's X-Robots-Tag", got.Header.Get("X-Robots-Tag"), "noindex")
+		check.Equal(t, "trailers", fmt.Sprint(got.Trailer), "map[Late:[yes] Sum:[42]]")
 	})
 }
 
@@ -266,12 +267,12 @@ func TestResponses_OddOrBroken(t *testing.T) {
 			})
 			for range 2 {
 				got, err := r.try(r.request(c.method, "http://"+name+".test/", nil))
-				if equal(t, name+" is broken off", err != nil, c.status == broken); err != nil {
+				if check.Equal(t, name+" is broken off", err != nil, c.status == broken); err != nil {
 					continue
 				}
-				if equal(t, name, got.StatusCode, c.status); c.status != 502 {
-					equal(t, name, got.body, c.body)
-					equal(t, name+" has a guessed type", got.Header.Get("Content-Type"), "")
+				if check.Equal(t, name, got.StatusCode, c.status); c.status != 502 {
+					check.Equal(t, name, got.body, c.body)
+					check.Equal(t, name+" has a guessed type", got.Header.Get("Content-Type"), "")
 				}
 			}
 		}
@@ -320,9 +321,9 @@ func TestRequestTimeout_BoundsOnlyTheWaitForHeaders(t *testing.T) {
 		time.Sleep(limit / 20)
 		slow.send("x")
 	}
-	equal(t, "GET", get.reply().StatusCode, http.StatusGatewayTimeout)
-	equal(t, "POST", post.reply().StatusCode, http.StatusGatewayTimeout)
-	equal(t, "a slow upload and a slow body", slow.reply().body, "slow body")
+	check.Equal(t, "GET", get.reply().StatusCode, http.StatusGatewayTimeout)
+	check.Equal(t, "POST", post.reply().StatusCode, http.StatusGatewayTimeout)
+	check.Equal(t, "a slow upload and a slow body", slow.reply().body, "slow body")
 }
 
 func TestShutdown_FinishesRequestsAndEndsStreams(t *testing.T) {
@@ -340,6 +341,6 @@ func TestShutdown_FinishesRequestsAndEndsStreams(t *testing.T) {
 	go func() { stopped <- r.Shutdown(context.Background()) }()
 	stream.rest()
 	finish()
-	equal(t, "the held request", held.reply().body, "finished")
-	must(t, <-stopped)
+	check.Equal(t, "the held request", held.reply().body, "finished")
+	check.OK(t, <-stopped)
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
 	"torpor/state"
@@ -115,7 +116,7 @@ type rig struct {
 func listen(t testing.TB) net.Listener {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l
 }
@@ -124,20 +125,6 @@ func freeAddr(t testing.TB) string {
 	l := listen(t)
 	defer l.Close()
 	return l.Addr().String()
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %#v, want %#v", what, got, want)
-	}
 }
 
 func newRig(t testing.TB, cfg Config) *rig {
@@ -152,7 +139,7 @@ func newRig(t testing.TB, cfg Config) *rig {
 	cfg.Waker, cfg.Log = r.waker, slog.New(slog.NewTextHandler(t.Output(), nil))
 	var err error
 	r.Gateway, err = New(cfg)
-	must(t, err)
+	check.OK(t, err)
 	var plain, secure net.Listener = listen(t), nil
 	r.plain = plain.Addr().String()
 	if cfg.TLS != (TLSConfig{}) {
@@ -176,7 +163,7 @@ func newRig(t testing.TB, cfg Config) *rig {
 		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 		defer cancel()
 		_ = r.Shutdown(ctx) // cuts off what a test left half-open
-		must(t, <-served)
+		check.OK(t, <-served)
 	})
 	return r
 }
@@ -200,7 +187,7 @@ func (r *rig) addAt(name, addr string, changes ...func(*app.Record)) *app.Record
 	r.waker.mu.Lock()
 	r.waker.apps[rec.ID] = addr
 	r.waker.mu.Unlock()
-	must(r.t, r.catalog.Create(r.t.Context(), rec))
+	check.OK(r.t, r.catalog.Create(r.t.Context(), rec))
 	return rec
 }
 
@@ -227,7 +214,7 @@ func (r *rig) addRaw(name string, serve func(*net.TCPConn, *bufio.Reader), chang
 func (r *rig) update(rec *app.Record, change func(*app.Record)) *app.Record {
 	r.t.Helper()
 	rec, err := r.catalog.Update(r.t.Context(), rec.ID, func(rec *app.Record) error { change(rec); return nil })
-	must(r.t, err)
+	check.OK(r.t, err)
 	return rec
 }
 
@@ -240,7 +227,7 @@ type reply struct {
 func (r *rig) request(method, url string, body io.Reader, headers ...string) *http.Request {
 	r.t.Helper()
 	req, err := http.NewRequestWithContext(r.t.Context(), method, url, body)
-	must(r.t, err)
+	check.OK(r.t, err)
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		req.Header.Add(name, value)
@@ -261,7 +248,7 @@ func (r *rig) try(req *http.Request) (reply, error) {
 func (r *rig) do(method, url string, body io.Reader, headers ...string) reply {
 	r.t.Helper()
 	got, err := r.try(r.request(method, url, body, headers...))
-	must(r.t, err)
+	check.OK(r.t, err)
 	return got
 }
 
@@ -295,9 +282,9 @@ type caller struct {
 func call(t testing.TB, addr, text string) caller {
 	t.Helper()
 	conn, err := net.Dial("tcp", addr)
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	check.OK(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	c := caller{conn.(*net.TCPConn), t, bufio.NewReader(conn)}
 	c.send(text)
 	return c
@@ -306,23 +293,23 @@ func call(t testing.TB, addr, text string) caller {
 func (c caller) send(text string) {
 	c.t.Helper()
 	_, err := io.WriteString(c, text)
-	must(c.t, err)
+	check.OK(c.t, err)
 }
 
 func (c caller) reply() reply {
 	c.t.Helper()
 	resp, err := http.ReadResponse(c.in, nil)
-	must(c.t, err)
+	check.OK(c.t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	must(c.t, err)
+	check.OK(c.t, err)
 	return reply{resp, string(body)}
 }
 
 func (c caller) rest() string {
 	c.t.Helper()
 	text, err := io.ReadAll(c.in)
-	must(c.t, err)
+	check.OK(c.t, err)
 	return string(text)
 }
 

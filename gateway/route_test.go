@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 func TestRouting_ByHost(t *testing.T) {
@@ -26,12 +27,12 @@ func TestRouting_ByHost(t *testing.T) {
 	} {
 		got := call(t, r.plain, "GET /v1/x HTTP/1.1\r\nHost: "+host+"\r\n\r\n").reply()
 		if want == "" {
-			equal(t, host, got.StatusCode, http.StatusNotFound)
+			check.Equal(t, host, got.StatusCode, http.StatusNotFound)
 		} else {
-			equal(t, host, got.body, want)
+			check.Equal(t, host, got.body, want)
 		}
 	}
-	equal(t, "visits", r.waker.visits.Load(), 4)
+	check.Equal(t, "visits", r.waker.visits.Load(), 4)
 }
 
 func TestRouting_AppSeesTheTargetByteForByte(t *testing.T) {
@@ -44,7 +45,7 @@ func TestRouting_AppSeesTheTargetByteForByte(t *testing.T) {
 		if want == "" {
 			want = sent
 		}
-		equal(t, sent, call(t, r.plain, "GET "+sent+" HTTP/1.1\r\nHost: a.test\r\n\r\n").reply().body, want)
+		check.Equal(t, sent, call(t, r.plain, "GET "+sent+" HTTP/1.1\r\nHost: a.test\r\n\r\n").reply().body, want)
 	}
 }
 
@@ -55,10 +56,10 @@ func TestRouting_RefusesWhatHTTP1CannotSay(t *testing.T) {
 	req := r.request(http.MethodGet, "http://a.test/", nil)
 	req.URL.Opaque = "/x HTTP/1.0"
 	got, err := r.try(req)
-	must(t, err)
-	equal(t, "a space in the path", got.StatusCode, http.StatusBadRequest)
-	equal(t, "CONNECT", call(t, r.plain, "CONNECT a.test:80 HTTP/1.1\r\nHost: a.test\r\n\r\n").reply().StatusCode, http.StatusBadRequest)
-	equal(t, "visits", r.waker.visits.Load(), 0)
+	check.OK(t, err)
+	check.Equal(t, "a space in the path", got.StatusCode, http.StatusBadRequest)
+	check.Equal(t, "CONNECT", call(t, r.plain, "CONNECT a.test:80 HTTP/1.1\r\nHost: a.test\r\n\r\n").reply().StatusCode, http.StatusBadRequest)
+	check.Equal(t, "visits", r.waker.visits.Load(), 0)
 }
 
 func TestForwardedHeaders_BelievedOnlyFromTrustedProxies(t *testing.T) {
@@ -70,7 +71,7 @@ func TestForwardedHeaders_BelievedOnlyFromTrustedProxies(t *testing.T) {
 		got := r.get("http://A.test:81/", append(extra, claims...)...)
 		want["Host"] = "A.test:81"
 		for name, value := range want {
-			equal(t, name, strings.Join(got.Header.Values("Saw-"+name), "|"), value)
+			check.Equal(t, name, strings.Join(got.Header.Values("Saw-"+name), "|"), value)
 		}
 	}
 	check(Config{}, map[string]string{"X-Forwarded-For": "127.0.0.1", "X-Real-Ip": "127.0.0.1", "X-Forwarded-Proto": "http",
@@ -90,11 +91,11 @@ func TestWakeHeaders_OnlyTheGatewayWritesThem(t *testing.T) {
 		w.Header().Set(http.TrailerPrefix+"Torpor-Wake", "forged")
 	})
 	warm := r.get("http://a.test/")
-	equal(t, "warm", warm.Header.Get("Torpor-Wake")+warm.Trailer.Get("Torpor-Wake"), "")
+	check.Equal(t, "warm", warm.Header.Get("Torpor-Wake")+warm.Trailer.Get("Torpor-Wake"), "")
 	r.waker.onConnect(func(context.Context, app.Visit) (*app.Wake, error) { return aWake(), nil })
 	woken := r.get("http://a.test/").Header
-	equal(t, "Torpor-Wake", strings.Join(woken["Torpor-Wake"], "|"), "hibernated")
-	equal(t, "Server-Timing", strings.Join(woken["Server-Timing"], ", "), "restore;dur=4.25, resume;dur=1, db;dur=2")
+	check.Equal(t, "Torpor-Wake", strings.Join(woken["Torpor-Wake"], "|"), "hibernated")
+	check.Equal(t, "Server-Timing", strings.Join(woken["Server-Timing"], ", "), "restore;dur=4.25, resume;dur=1, db;dur=2")
 }
 
 func TestFailures_HaveAStatusAndHideTheCause(t *testing.T) {
@@ -104,10 +105,10 @@ func TestFailures_HaveAStatusAndHideTheCause(t *testing.T) {
 		r.waker.onConnect(func(context.Context, app.Visit) (*app.Wake, error) { return nil, fmt.Errorf("hunter2: %w", kind) })
 		for _, header := range []string{navigate, "Accept: */*"} {
 			got := r.get("http://a.test/", header)
-			equal(t, kind.Error(), got.StatusCode, status)
-			equal(t, "Retry-After", got.Header.Get("Retry-After") != "", status == 503)
-			equal(t, "HTML", strings.Contains(got.body, "<h1>"), header == navigate)
-			equal(t, "cause shown", strings.Contains(got.body, "hunter2"), false)
+			check.Equal(t, kind.Error(), got.StatusCode, status)
+			check.Equal(t, "Retry-After", got.Header.Get("Retry-After") != "", status == 503)
+			check.Equal(t, "HTML", strings.Contains(got.body, "<h1>"), header == navigate)
+			check.Equal(t, "cause shown", strings.Contains(got.body, "hunter2"), false)
 		}
 	}
 }
@@ -140,13 +141,13 @@ func TestWaitingPage_OnlyForBrowserNavigations(t *testing.T) {
 	}
 	for _, headers := range [][]string{{navigate}, {"Accept: text/html,*/*", "Upgrade-Insecure-Requests: 1"}} {
 		got := r.get("http://a.test/", headers...)
-		equal(t, "status", got.StatusCode, http.StatusServiceUnavailable)
-		equal(t, "Cache-Control", got.Header.Get("Cache-Control"), "no-store")
-		equal(t, "reloads", strings.Contains(got.body, `http-equiv="refresh"`), true)
+		check.Equal(t, "status", got.StatusCode, http.StatusServiceUnavailable)
+		check.Equal(t, "Cache-Control", got.Header.Get("Cache-Control"), "no-store")
+		check.Equal(t, "reloads", strings.Contains(got.body, `http-equiv="refresh"`), true)
 	}
 	finish()
 	for _, c := range patient {
-		equal(t, "after waiting", c.reply().body, "ready")
+		check.Equal(t, "after waiting", c.reply().body, "ready")
 	}
 }
 
@@ -157,14 +158,14 @@ func TestAnswers_LeaveTheAppAsleep(t *testing.T) {
 			{Path: "/healthz", Body: "ok"}, {Path: "/wp-*", Status: 404, Body: "no"}, {Path: "/", UserAgent: "uptimebot", Body: "up"},
 		}
 	})
-	equal(t, "path", r.get("http://a.test/healthz?t=1").body, "ok")
-	equal(t, "prefix", r.get("http://a.test/wp-admin/x").StatusCode, 404)
-	equal(t, "agent", r.get("http://a.test/", "User-Agent: Mozilla (UptimeBot/2)").body, "up")
-	equal(t, "HEAD", r.do(http.MethodHead, "http://a.test/healthz", nil).StatusCode, 200)
-	equal(t, "visits", r.waker.visits.Load(), 0)
-	equal(t, "another agent", r.get("http://a.test/").body, "app")
-	equal(t, "a longer path", r.get("http://a.test/healthz/db").body, "app")
-	equal(t, "POST", r.do(http.MethodPost, "http://a.test/healthz", nil).body, "app")
+	check.Equal(t, "path", r.get("http://a.test/healthz?t=1").body, "ok")
+	check.Equal(t, "prefix", r.get("http://a.test/wp-admin/x").StatusCode, 404)
+	check.Equal(t, "agent", r.get("http://a.test/", "User-Agent: Mozilla (UptimeBot/2)").body, "up")
+	check.Equal(t, "HEAD", r.do(http.MethodHead, "http://a.test/healthz", nil).StatusCode, 200)
+	check.Equal(t, "visits", r.waker.visits.Load(), 0)
+	check.Equal(t, "another agent", r.get("http://a.test/").body, "app")
+	check.Equal(t, "a longer path", r.get("http://a.test/healthz/db").body, "app")
+	check.Equal(t, "POST", r.do(http.MethodPost, "http://a.test/healthz", nil).body, "app")
 }
 
 func TestWhy_NamesTheVisitWithoutItsQuery(t *testing.T) {
@@ -174,7 +175,7 @@ func TestWhy_NamesTheVisitWithoutItsQuery(t *testing.T) {
 		"GET /live": nil, "event stream /live": {"Accept: text/event-stream"}, "WebSocket /live": {"Connection: Upgrade", "Upgrade: websocket"},
 	} {
 		r.get("http://a.test/live?token=secret", headers...)
-		equal(t, "why", r.waker.lastVisit().Why, want)
+		check.Equal(t, "why", r.waker.lastVisit().Why, want)
 	}
 }
 
@@ -186,11 +187,11 @@ func TestProbes_AnswerAtTheNodeAndTheAdminHost(t *testing.T) {
 		}
 		return nil
 	}})
-	equal(t, "ready", r.get("http://192.0.2.1/readyz").StatusCode, 200)
+	check.Equal(t, "ready", r.get("http://192.0.2.1/readyz").StatusCode, 200)
 	draining.Store(true)
-	equal(t, "draining", r.get("http://torpor.test/readyz").StatusCode, 503)
-	equal(t, "alive", r.get("http://torpor.test/healthz").StatusCode, 200)
-	equal(t, "an unknown app", r.get("http://nope.test/healthz").StatusCode, 404)
+	check.Equal(t, "draining", r.get("http://torpor.test/readyz").StatusCode, 503)
+	check.Equal(t, "alive", r.get("http://torpor.test/healthz").StatusCode, 200)
+	check.Equal(t, "an unknown app", r.get("http://nope.test/healthz").StatusCode, 404)
 }
 
 func TestGuests_ReachPublicAppsOnly(t *testing.T) {
@@ -201,11 +202,11 @@ func TestGuests_ReachPublicAppsOnly(t *testing.T) {
 	ask := func(host string) reply {
 		c := call(t, door.Addr().String(), "GET / HTTP/1.1\r\nX-Forwarded-For: 192.0.2.1\r\nHost: "+host+"\r\n\r\n")
 		conn, err := door.Accept()
-		must(t, err)
+		check.OK(t, err)
 		r.ServeInternal(conn, 80)
 		return c.reply()
 	}
-	equal(t, "origin", ask("a.test").Header.Get("Saw-X-Forwarded-For"), "127.0.0.1")
-	equal(t, "private app", ask("private.test").StatusCode, 403)
-	equal(t, "API", ask("torpor.test").StatusCode, 404)
+	check.Equal(t, "origin", ask("a.test").Header.Get("Saw-X-Forwarded-For"), "127.0.0.1")
+	check.Equal(t, "private app", ask("private.test").StatusCode, 403)
+	check.Equal(t, "API", ask("torpor.test").StatusCode, 404)
 }

@@ -17,6 +17,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/telemetry"
+	"torpor/internal/check"
 )
 
 func TestTraces_HaveASpanPerStageAndReachTheApp(t *testing.T) {
@@ -33,13 +34,13 @@ func TestTraces_HaveASpanPerStageAndReachTheApp(t *testing.T) {
 	}))
 	defer collector.Close()
 	tel, err := telemetry.Setup(t.Context(), telemetry.Config{Endpoint: collector.URL, Node: "one"})
-	must(t, err)
+	check.OK(t, err)
 	r := newRig(t, Config{Telemetry: tel})
 	r.holdWakes(r.add("a", mirror))()
 
 	const traceID, parent = "0123456789abcdef0123456789abcdef", "1111111111111111"
 	seen := r.get("http://a.test/?key=hunter2", "Traceparent: 00-"+traceID+"-"+parent+"-01").Header.Get("Saw-Traceparent")
-	must(t, tel.Shutdown(t.Context()))
+	check.OK(t, tel.Shutdown(t.Context()))
 	close(exported)
 	spans := map[string]*tracepb.Span{}
 	for span := range exported {
@@ -48,20 +49,20 @@ func TestTraces_HaveASpanPerStageAndReachTheApp(t *testing.T) {
 	if len(spans) != 4 {
 		t.Fatalf("got spans %v", spans)
 	}
-	equal(t, "the request's parent", hex.EncodeToString(spans["GET"].ParentSpanId), parent)
-	equal(t, "the app's parent", seen, fmt.Sprintf("00-%s-%x-01", traceID, spans["GET"].SpanId))
+	check.Equal(t, "the request's parent", hex.EncodeToString(spans["GET"].ParentSpanId), parent)
+	check.Equal(t, "the app's parent", seen, fmt.Sprintf("00-%s-%x-01", traceID, spans["GET"].SpanId))
 	for child, parent := range map[string]string{"wake": "GET", "restore": "wake", "resume": "wake"} {
-		equal(t, child+" is under "+parent, bytes.Equal(spans[child].ParentSpanId, spans[parent].SpanId), true)
+		check.Equal(t, child+" is under "+parent, bytes.Equal(spans[child].ParentSpanId, spans[parent].SpanId), true)
 	}
-	equal(t, "length", spans["restore"].EndTimeUnixNano-spans["restore"].StartTimeUnixNano, 4_250_000)
-	equal(t, "back to back", spans["resume"].StartTimeUnixNano, spans["restore"].EndTimeUnixNano)
+	check.Equal(t, "length", spans["restore"].EndTimeUnixNano-spans["restore"].StartTimeUnixNano, 4_250_000)
+	check.Equal(t, "back to back", spans["resume"].StartTimeUnixNano, spans["restore"].EndTimeUnixNano)
 }
 
 func TestMetricsAndAccessLog_HoldNothingThatVisitorsShouldNotPutThere(t *testing.T) {
 	tel, err := telemetry.Setup(t.Context(), telemetry.Config{Apps: func() []app.Status {
 		return []app.Status{{State: app.Hibernated, DiskBytes: 5}, {State: app.Hibernated, DiskBytes: 6}}
 	}})
-	must(t, err)
+	check.OK(t, err)
 	lines := make(lineWriter, 10)
 	r := newRig(t, Config{Telemetry: tel, AccessLog: slog.New(slog.NewJSONHandler(lines, nil))})
 	r.holdWakes(r.add("shop", say("four")))()
@@ -70,9 +71,9 @@ func TestMetricsAndAccessLog_HoldNothingThatVisitorsShouldNotPutThere(t *testing
 
 	line := <-lines
 	for _, want := range []string{`"app":"shop"`, `"path":"/cart"`, `"status":200`, `"bytes":4`, `"wake":"hibernated"`, `"client":"127.0.0.1"`} {
-		equal(t, want, strings.Contains(line, want), true)
+		check.Equal(t, want, strings.Contains(line, want), true)
 	}
-	equal(t, "a secret in the log", strings.Contains(line, "hunter2"), false)
+	check.Equal(t, "a secret in the log", strings.Contains(line, "hunter2"), false)
 
 	page := httptest.NewRecorder()
 	tel.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
@@ -81,9 +82,9 @@ func TestMetricsAndAccessLog_HoldNothingThatVisitorsShouldNotPutThere(t *testing
 		`torpor_requests_total{code="2xx"} 1`, `torpor_requests_total{code="4xx"} 1`, `torpor_apps{state="hibernated"} 2`,
 		`torpor_app_disk_bytes{state="hibernated"} 11`, `torpor_wake_stage_duration_seconds_sum{from="hibernated",stage="restore"} 0.00425`,
 	} {
-		equal(t, want, strings.Contains(metrics, want+"\n"), true)
+		check.Equal(t, want, strings.Contains(metrics, want+"\n"), true)
 	}
-	equal(t, "an unbounded label", strings.Contains(strings.ToLower(metrics), "invented") || strings.Contains(metrics, "shop"), false)
+	check.Equal(t, "an unbounded label", strings.Contains(strings.ToLower(metrics), "invented") || strings.Contains(metrics, "shop"), false)
 }
 
 type lineWriter chan string

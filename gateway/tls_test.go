@@ -16,13 +16,14 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/seeds"
 )
 
 func openStore(t *testing.T, dir string) *seeds.Store {
 	store, err := seeds.Open(t.Context(), seeds.Config{Location: dir, CacheDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)})
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { store.Close() })
 	return store
 }
@@ -48,15 +49,15 @@ func TestHTTPS_WithOwnCertificate(t *testing.T) {
 	r := ownCertRig(t)
 	r.add("a", mirror)
 	got := r.get("https://a.apps.test/")
-	equal(t, "protocol", got.Proto, "HTTP/2.0")
-	equal(t, "scheme", got.Header.Get("Saw-X-Forwarded-Proto"), "https")
+	check.Equal(t, "protocol", got.Proto, "HTTP/2.0")
+	check.Equal(t, "scheme", got.Header.Get("Saw-X-Forwarded-Proto"), "https")
 	port := strconv.Itoa(int(netip.MustParseAddrPort(r.secure).Port()))
 	for _, host := range []string{"a.apps.test", "torpor.apps.test"} {
-		equal(t, "redirect", r.get("http://"+host+":80/p?q").Header.Get("Location"), "https://"+host+":"+port+"/p?q")
+		check.Equal(t, "redirect", r.get("http://"+host+":80/p?q").Header.Get("Location"), "https://"+host+":"+port+"/p?q")
 	}
-	equal(t, "a probe", r.get("http://torpor.apps.test/healthz").StatusCode, 200)
+	check.Equal(t, "a probe", r.get("http://torpor.apps.test/healthz").StatusCode, 200)
 	opened := r.get(ShareLink(app.Key{}, r.add("b", mirror, private), "https://b.apps.test", time.Now().Add(time.Hour)))
-	equal(t, "cookie", strings.HasPrefix(cookieOf(t, opened), "__Host-") && opened.Cookies()[0].Secure, true)
+	check.Equal(t, "cookie", strings.HasPrefix(cookieOf(t, opened), "__Host-") && opened.Cookies()[0].Secure, true)
 
 	r.transport.TLSClientConfig = &tls.Config{RootCAs: selfSigned(t, r.cfg.TLS.CertFile, r.cfg.TLS.KeyFile, "*.apps.test")}
 	testenv.Eventually(t, "the renewed certificate is served", func() bool {
@@ -72,11 +73,11 @@ func TestClientHello_WakesOnlyAppsThatAnyRequestWould(t *testing.T) {
 	public := r.add("public", mirror)
 	for _, name := range []string{"private", "monitored", "none", "public"} {
 		_, err := r.handshake(name + ".apps.test")
-		must(t, err)
+		check.OK(t, err)
 	}
 	testenv.Eventually(t, "the public app is woken", func() bool { return r.waker.lastVisit().App == public.ID })
 	r.settle()
-	equal(t, "visits", r.waker.visits.Load(), 1)
+	check.Equal(t, "visits", r.waker.visits.Load(), 1)
 }
 
 func TestACME_IssuesForNamesThatExistAndSharesBetweenNodes(t *testing.T) {
@@ -92,27 +93,27 @@ func TestACME_IssuesForNamesThatExistAndSharesBetweenNodes(t *testing.T) {
 	rec := one.add("shop", say("shop"), func(rec *app.Record) { rec.Domains = []string{"shop.example.org"} })
 
 	got := one.get("https://shop.example.org/")
-	equal(t, "body", got.body, "shop")
+	check.Equal(t, "body", got.body, "shop")
 	for _, name := range []string{"none.example.com", "example.org", ""} {
 		_, err := one.handshake(name)
-		equal(t, "refused "+name, err != nil, true)
+		check.Equal(t, "refused "+name, err != nil, true)
 	}
 	refs, err := one.cfg.Store.Refs(t.Context(), "certs/")
-	must(t, err)
-	equal(t, "an order for an unknown name", strings.Contains(strings.Join(refs, " "), "none"), false)
+	check.OK(t, err)
+	check.Equal(t, "an order for an unknown name", strings.Contains(strings.Join(refs, " "), "none"), false)
 
 	ca.stop()
 	state, err := two.handshake("shop.example.org")
-	must(t, err)
-	equal(t, "the same certificate", state.PeerCertificates[0].Equal(got.TLS.PeerCertificates[0]), true)
+	check.OK(t, err)
+	check.Equal(t, "the same certificate", state.PeerCertificates[0].Equal(got.TLS.PeerCertificates[0]), true)
 
 	_, err = one.handshake("shop.example.com")
-	equal(t, "refused with the CA down", err != nil, true)
+	check.Equal(t, "refused with the CA down", err != nil, true)
 	testenv.Eventually(t, "an event says why", func() bool {
 		events, _ := one.catalog.Events(t.Context(), rec.ID)
 		return len(events) == 2 && strings.Contains(events[0].Message+events[1].Message, "cannot get a certificate for shop.example.com")
 	})
-	equal(t, "left alone for a while", one.certs.acme.decide(t.Context(), "shop.example.com") != nil, true)
+	check.Equal(t, "left alone for a while", one.certs.acme.decide(t.Context(), "shop.example.com") != nil, true)
 }
 
 func TestACME_WildcardByDNS(t *testing.T) {
@@ -133,9 +134,9 @@ func TestACME_WildcardByDNS(t *testing.T) {
 		return err == nil
 	})
 	got := r.get("https://a.apps.example.com/")
-	equal(t, "body", got.body, "a")
-	equal(t, "name", got.TLS.PeerCertificates[0].DNSNames[0], "*.apps.example.com")
-	equal(t, "an unknown app", r.get("https://none.apps.example.com/").StatusCode, http.StatusNotFound)
+	check.Equal(t, "body", got.body, "a")
+	check.Equal(t, "name", got.TLS.PeerCertificates[0].DNSNames[0], "*.apps.example.com")
+	check.Equal(t, "an unknown app", r.get("https://none.apps.example.com/").StatusCode, http.StatusNotFound)
 }
 
 func TestTLSConfig_MistakesNameTheFix(t *testing.T) {
@@ -156,35 +157,35 @@ func TestCertStore_KeepsFilesAndLocksAcrossNodes(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	one, two := newCertStore(openStore(t, dir)), newCertStore(openStore(t, dir))
 	for _, key := range []string{"ca/a/a.crt", "ca/a/a.key", "ca/b/b.crt", "ca/b/b.crt", "cab/c"} {
-		must(t, one.Store(ctx, key, []byte(key)))
+		check.OK(t, one.Store(ctx, key, []byte(key)))
 	}
 	keys, err := two.List(ctx, "ca", false)
-	must(t, err)
-	equal(t, "list", strings.Join(keys, " "), "ca/a ca/b")
-	must(t, two.Delete(ctx, "ca/a"))
+	check.OK(t, err)
+	check.Equal(t, "list", strings.Join(keys, " "), "ca/a ca/b")
+	check.OK(t, two.Delete(ctx, "ca/a"))
 	_, err = one.Load(ctx, "ca/a/a.key")
-	equal(t, "deleted", errors.Is(err, fs.ErrNotExist), true)
-	equal(t, "kept", one.Exists(ctx, "ca/b/b.crt"), true)
+	check.Equal(t, "deleted", errors.Is(err, fs.ErrNotExist), true)
+	check.Equal(t, "kept", one.Exists(ctx, "ca/b/b.crt"), true)
 
-	must(t, one.Lock(ctx, "issue"))
+	check.OK(t, one.Lock(ctx, "issue"))
 	brief, cancel := context.WithTimeout(ctx, 2*lockPoll)
 	defer cancel()
-	equal(t, "a held lock", errors.Is(two.Lock(brief, "issue"), context.DeadlineExceeded), true)
-	must(t, one.Unlock(ctx, "issue"))
+	check.Equal(t, "a held lock", errors.Is(two.Lock(brief, "issue"), context.DeadlineExceeded), true)
+	check.OK(t, one.Unlock(ctx, "issue"))
 	_, err = one.swap(ctx, certLocks+"abandoned", "", time.Now().Add(-2*lockLife), nil)
-	must(t, err)
+	check.OK(t, err)
 	for _, name := range []string{"issue", "abandoned"} {
-		must(t, two.Lock(ctx, name))
-		must(t, two.Unlock(ctx, name))
+		check.OK(t, two.Lock(ctx, name))
+		check.OK(t, two.Unlock(ctx, name))
 	}
 }
 
 func TestCertEntry_OpensFormat1AndRefusesNewer(t *testing.T) {
 	saved, err := os.ReadFile("testdata/cert-entry-v1.json")
-	must(t, err)
+	check.OK(t, err)
 	entry, err := parseCertEntry(saved)
-	must(t, err)
-	equal(t, "value", string(entry.Value), "hello")
+	check.OK(t, err)
+	check.Equal(t, "value", string(entry.Value), "hello")
 	_, err = parseCertEntry([]byte(`{"format":2}`))
-	equal(t, "refused", err != nil && strings.Contains(err.Error(), "upgrade"), true)
+	check.Equal(t, "refused", err != nil && strings.Contains(err.Error(), "upgrade"), true)
 }

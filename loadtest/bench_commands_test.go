@@ -16,6 +16,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 	"torpor/internal/unixsock"
 )
@@ -24,9 +25,9 @@ import (
 func addDependencies(t *testing.T, dir string, files int) {
 	random, content := rand.NewChaCha8([32]byte{byte(files), byte(files >> 8)}), make([]byte, 20_000)
 	for i := range files {
-		must(random.Read(content))(t)
+		check.Get(random.Read(content))(t)
 		sub := filepath.Join(dir, "deps", fmt.Sprint(i/50))
-		check(t, os.MkdirAll(sub, 0o755))
+		check.OK(t, os.MkdirAll(sub, 0o755))
 		torportest.WriteFile(t, sub, fmt.Sprint(i), string(content))
 	}
 }
@@ -36,20 +37,20 @@ func TestBenchRedeploy(t *testing.T) {
 		tb := newTargets("Redeploys of the Node example after a one-line change, and rollbacks, by p50 (" + r.where() + ")")
 		for _, files := range []int{0, scaled(t, 15_000)} {
 			name, dir := fmt.Sprint("node-", files), t.TempDir()
-			check(t, os.CopyFS(dir, os.DirFS("../examples/node")))
+			check.OK(t, os.CopyFS(dir, os.DirFS("../examples/node")))
 			addDependencies(t, dir, files)
 			first := timed(func() { r.Deploy(name, dir) })
-			s, source := r.warm(name), string(must(os.ReadFile(filepath.Join(dir, "server.js")))(t))
+			s, source := r.warm(name), string(check.Get(os.ReadFile(filepath.Join(dir, "server.js")))(t))
 			wake := r.usualWake(s)
 			var starts []float64
 			for i := range scaled(t, 3) {
-				boot := must(s.boot(t.Context()))(t)
+				boot := check.Get(s.boot(t.Context()))(t)
 				starts = append(starts, boot.stages[len(boot.stages)-1].MS)
 				r.keep(name, coldBoot, boot)
 				version := fmt.Sprint("version ", i)
 				torportest.WriteFile(t, dir, "server.js", strings.Replace(source, "`count:", "`"+version, 1))
 				changed := r.untilAnswer(name, func() { r.Deploy(name, dir) })
-				undone := r.untilAnswer(name, func() { must(r.api.Rollback(t.Context(), name, "", io.Discard))(t) })
+				undone := r.untilAnswer(name, func() { check.Get(r.api.Rollback(t.Context(), name, "", io.Discard))(t) })
 				if !strings.HasPrefix(changed.body, version) || strings.HasPrefix(undone.body, version) {
 					t.Fatalf("%s answered %q after its deploy, and %q after its rollback", version, changed.body, undone.body)
 				}
@@ -61,7 +62,7 @@ func TestBenchRedeploy(t *testing.T) {
 			tb.info(label+"cold boot, and the app's own start in it", FormatMS(r.p50(name, coldBoot))+" and "+FormatMS(start)+" ms")
 			tb.atMost(label+"redeploy, less the app's own start", r.p50(name, "redeploy")-start, 2000, "ms")
 			tb.ratio(label+"rollback ÷ wake from hibernated", r.p50(name, "rollback"), wake, 3)
-			check(t, s.sleep(t.Context(), app.Hibernated))
+			check.OK(t, s.sleep(t.Context(), app.Hibernated))
 		}
 		publish(t, tb)
 	})
@@ -184,6 +185,6 @@ func (r *rig) timeCommands(name string, files, checkpoints, lines int) {
 	})
 	defer socket.CloseIdleConnections()
 	for _, path := range commandless {
-		r.keep(name, http.MethodGet+" "+path, timed(func() { must(get(t.Context(), socket, "http://torpor"+path))(t) }))
+		r.keep(name, http.MethodGet+" "+path, timed(func() { check.Get(get(t.Context(), socket, "http://torpor"+path))(t) }))
 	}
 }

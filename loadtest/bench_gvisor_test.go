@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -74,9 +75,9 @@ func newGVisor(t *testing.T, img image, number int, kvm bool) *gvisor {
 func (g *gvisor) path(name string) string { return filepath.Join(g.dir, name) }
 
 func (g *gvisor) connect(link string) {
-	check(g.t, os.WriteFile(g.path("net"), nil, 0o600))
+	check.OK(g.t, os.WriteFile(g.path("net"), nil, 0o600))
 	command(g.t, "unshare", "--net="+g.path("net"), "ip", "link", "set", "lo", "up")
-	g.t.Cleanup(func() { check(g.t, unix.Unmount(g.path("net"), unix.MNT_DETACH)) })
+	g.t.Cleanup(func() { check.OK(g.t, unix.Unmount(g.path("net"), unix.MNT_DETACH)) })
 	command(g.t, "ip", "link", "add", link, "address", hostMAC, "type", "veth", "peer", "name", "eth0", "address", sandboxMAC, "netns", g.path("net"))
 	g.t.Cleanup(func() { command(g.t, "ip", "link", "delete", link) })
 	command(g.t, "ip", "address", "add", g.host+"/30", "dev", link)
@@ -94,7 +95,7 @@ func (g *gvisor) address() {
 // runsc writes to a file: the sandbox would keep a pipe open.
 func (g *gvisor) runsc(args ...string) {
 	g.t.Helper()
-	log := must(os.OpenFile(g.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))(g.t)
+	log := check.Get(os.OpenFile(g.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))(g.t)
 	defer log.Close()
 	// No cgroup, no overlay to save, and no check that the bundle is the same.
 	cmd := exec.Command("runsc", slices.Concat([]string{
@@ -103,7 +104,7 @@ func (g *gvisor) runsc(args ...string) {
 	}, args, []string{g.id})...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = g.dir, log, log
 	if err := cmd.Run(); err != nil {
-		g.t.Fatalf("runsc %s: %v\n%s", args[0], err, must(os.ReadFile(log.Name()))(g.t))
+		g.t.Fatalf("runsc %s: %v\n%s", args[0], err, check.Get(os.ReadFile(log.Name()))(g.t))
 	}
 }
 
@@ -134,7 +135,7 @@ func (g *gvisor) start() {
 func (g *gvisor) checkpoint() sample {
 	time.Sleep(settling)
 	images := g.path(fmt.Sprint("image-", g.containers%2)) // the other may still be loading
-	check(g.t, os.RemoveAll(images))
+	check.OK(g.t, os.RemoveAll(images))
 	return timed(func() { g.runsc("checkpoint", "--image-path", images, "--compression=none") })
 }
 
@@ -147,5 +148,5 @@ func (g *gvisor) restore(pooled bool) sample {
 	time.Sleep(settling)
 	start := time.Now()
 	g.runsc("restore", "--detach", "--image-path", images, fmt.Sprint("--background=", g.background))
-	return must(getSince(g.t.Context(), wakeTransport(), g.url, start))(g.t)
+	return check.Get(getSince(g.t.Context(), wakeTransport(), g.url, start))(g.t)
 }

@@ -14,12 +14,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"torpor/internal/check"
 )
 
 // dropPageCache evicts the server's own files, and no other.
 func (r *rig) dropPageCache() {
 	r.t.Helper()
-	check(r.t, filepath.WalkDir(r.Data, func(path string, entry fs.DirEntry, err error) error {
+	check.OK(r.t, filepath.WalkDir(r.Data, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case path == filepath.Join(r.Data, "run"): // mounts, whose cache ends with the server
 			return fs.SkipDir
@@ -45,13 +47,13 @@ func evict(path string) error {
 // memory sums fields of a process's status or smaps_rollup, in bytes.
 func memory(t *testing.T, pid int, file string, fields ...string) (total float64) {
 	t.Helper()
-	text := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file)))(t))
+	text := string(check.Get(os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file)))(t))
 	for _, field := range fields {
 		_, rest, found := strings.Cut(text, "\n"+field+":")
 		if !found {
 			t.Fatalf("%s has no %s", file, field)
 		}
-		total += 1024 * must(strconv.ParseFloat(strings.Fields(rest)[0], 64))(t)
+		total += 1024 * check.Get(strconv.ParseFloat(strings.Fields(rest)[0], 64))(t)
 	}
 	return total
 }
@@ -83,5 +85,5 @@ func (r *rig) cpuTime() (total time.Duration) {
 
 func descriptors(t *testing.T, pid int) int {
 	t.Helper()
-	return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid)))(t))
+	return len(check.Get(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid)))(t))
 }

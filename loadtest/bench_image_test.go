@@ -15,6 +15,7 @@ import (
 
 	"torpor/app"
 	"torpor/deploy/source"
+	"torpor/internal/check"
 	"torpor/runtime/guest"
 	"torpor/seeds"
 )
@@ -28,29 +29,29 @@ type image struct {
 
 func (r *rig) image(name string) image {
 	t := r.t
-	store := must(seeds.Open(t.Context(), seeds.Config{Location: filepath.Join(r.Data, "store"), CacheDir: t.TempDir()}))(t)
-	t.Cleanup(func() { check(t, store.Close()) })
+	store := check.Get(seeds.Open(t.Context(), seeds.Config{Location: filepath.Join(r.Data, "store"), CacheDir: t.TempDir()}))(t)
+	t.Cleanup(func() { check.OK(t, store.Close()) })
 	generation := r.Status(name).Generation
 	var seed app.Seed
-	check(t, json.Unmarshal(must(store.Manifest(t.Context(), seeds.ID(generation)))(t).Meta, &seed))
+	check.OK(t, json.Unmarshal(check.Get(store.Manifest(t.Context(), seeds.ID(generation)))(t).Meta, &seed))
 	return image{seed.Config, store, seeds.ID(cmp.Or(seed.Disk, generation))}
 }
 
 // rawDisk writes a root disk, as it was before the app first started, into a sparse file.
 func (img image) rawDisk(t *testing.T, name string) string {
-	disk := must(img.store.Reader(t.Context(), img.disks, name))(t)
+	disk := check.Get(img.store.Reader(t.Context(), img.disks, name))(t)
 	defer disk.Close()
-	file := must(os.Create(filepath.Join(t.TempDir(), name)))(t)
+	file := check.Get(os.Create(filepath.Join(t.TempDir(), name)))(t)
 	defer file.Close()
 	block, zeros := make([]byte, app.MiB), make([]byte, app.MiB)
 	for offset := int64(0); offset < disk.Size(); offset += int64(len(block)) {
-		must(disk.ReadAt(block, offset))(t)
+		check.Get(disk.ReadAt(block, offset))(t)
 		if !bytes.Equal(block, zeros) {
-			must(file.WriteAt(block, offset))(t)
+			check.Get(file.WriteAt(block, offset))(t)
 		}
 	}
-	check(t, file.Truncate(max(disk.Size(), int64(img.Disk))))
-	check(t, file.Sync()) // or its writeback would disturb what is measured next
+	check.OK(t, file.Truncate(max(disk.Size(), int64(img.Disk))))
+	check.OK(t, file.Sync()) // or its writeback would disturb what is measured next
 	return file.Name()
 }
 
@@ -102,7 +103,7 @@ func (img image) writeBundle(t *testing.T, dir, netns string) {
 			roots[name] = "/"
 		}
 		for _, mountPoint := range []string{"dev", "proc"} {
-			check(t, os.MkdirAll(rootfs+roots[name]+"/"+mountPoint, 0o755))
+			check.OK(t, os.MkdirAll(rootfs+roots[name]+"/"+mountPoint, 0o755))
 		}
 		command(t, "debugfs", "-R", "rdump / "+rootfs+roots[name], img.rawDisk(t, name))
 	}
@@ -116,7 +117,7 @@ func (img image) writeBundle(t *testing.T, dir, netns string) {
 		main.Argv, main.Dir = []string{"/launch", string(asJSON(t, steps))}, "/"
 	}
 	const powers = `["CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_KILL", "CAP_NET_BIND_SERVICE", "CAP_SETGID", "CAP_SETUID", "CAP_SYS_ADMIN", "CAP_SYS_CHROOT"]`
-	check(t, os.WriteFile(filepath.Join(dir, "config.json"), fmt.Appendf(nil, `{
+	check.OK(t, os.WriteFile(filepath.Join(dir, "config.json"), fmt.Appendf(nil, `{
 		"ociVersion": "1.0.0", "root": {"path": "rootfs"},
 		"process": {"args": %s, "env": %s, "cwd": %s, "capabilities": {"bounding": %s, "permitted": %[4]s, "effective": %[4]s}},
 		"mounts": [{"destination": "/dev/shm", "type": "tmpfs", "source": "shm"}],
@@ -124,4 +125,4 @@ func (img image) writeBundle(t *testing.T, dir, netns string) {
 	}`, asJSON(t, main.Argv), asJSON(t, main.Env), asJSON(t, main.Dir), powers, asJSON(t, netns)), 0o600))
 }
 
-func asJSON[T any](t *testing.T, value T) []byte { return must(json.Marshal(value))(t) }
+func asJSON[T any](t *testing.T, value T) []byte { return check.Get(json.Marshal(value))(t) }

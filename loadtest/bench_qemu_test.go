@@ -19,7 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/app"
-	"torpor/internal/vmtest"
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/runtime/guest"
 	"torpor/runtime/kernel"
 	"torpor/runtime/network"
@@ -45,12 +46,12 @@ type plainQEMU struct {
 // newPlainQEMU leaves the app running.
 func newPlainQEMU(t *testing.T, img image, kvm bool) *plainQEMU {
 	q := &plainQEMU{t: t, img: img, state: filepath.Join(t.TempDir(), "state")}
-	q.network = must(network.New(network.Config{ID: app.NewID(), Log: slog.New(slog.DiscardHandler)}))(t)
+	q.network = check.Get(network.New(network.Config{ID: app.NewID(), Log: slog.New(slog.DiscardHandler)}))(t)
 	t.Cleanup(func() {
 		q.kill()
-		check(t, q.network.Close())
+		check.OK(t, q.network.Close())
 	})
-	assets := must(kernel.Load(vmtest.Init(t)))(t)
+	assets := check.Get(kernel.Load(testbin.Init(t)))(t)
 	accel, cpu := "kvm", "host"
 	if !kvm {
 		accel, cpu = "tcg", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+rdtscp,+arat,-svm"
@@ -102,15 +103,15 @@ func (q *plainQEMU) addDisks() (layout guest.Layout) {
 func (q *plainQEMU) startApp(layout guest.Layout) {
 	ctx, cancel := context.WithTimeout(q.t.Context(), 2*requestPatience)
 	defer cancel()
-	check(q.t, q.guest.Ready(ctx))
-	check(q.t, q.guest.Mount(ctx, layout))
+	check.OK(q.t, q.guest.Ready(ctx))
+	check.OK(q.t, q.guest.Mount(ctx, layout))
 	for _, s := range q.img.steps() {
 		if s.Once {
-			if exit := must(q.guest.Run(ctx, s.Process, guest.Stdio{Err: q.t.Output()}))(q.t); exit != 0 {
+			if exit := check.Get(q.guest.Run(ctx, s.Process, guest.Stdio{Err: q.t.Output()}))(q.t); exit != 0 {
 				q.t.Fatalf("%s exited with %d in plain QEMU", s.Name, exit)
 			}
-		} else if check(q.t, q.guest.Start(ctx, s.Process)); s.Port != 0 {
-			check(q.t, q.guest.WaitPort(ctx, s.Name, s.Port))
+		} else if check.OK(q.t, q.guest.Start(ctx, s.Process)); s.Port != 0 {
+			check.OK(q.t, q.guest.WaitPort(ctx, s.Name, s.Port))
 		}
 	}
 	q.get(time.Time{})
@@ -118,23 +119,23 @@ func (q *plainQEMU) startApp(layout guest.Layout) {
 
 // prepare makes the network of the next process.
 func (q *plainQEMU) prepare() {
-	q.slot = must(q.network.NewSlot(0))(q.t)
+	q.slot = check.Get(q.network.NewSlot(0))(q.t)
 	q.guest = guest.NewClient(q.slot.Dial)
 }
 
 // start gives QEMU its namespace, monitor and state as the descriptors 3, 4 and 5.
 func (q *plainQEMU) start(args ...string) {
-	pair := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))(q.t)
+	pair := check.Get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))(q.t)
 	ours, theirs := os.NewFile(uintptr(pair[0]), "monitor"), os.NewFile(uintptr(pair[1]), "monitor")
 	defer ours.Close()
-	state := must(os.OpenFile(q.state, os.O_RDONLY|os.O_CREATE, 0o600))(q.t)
+	state := check.Get(os.OpenFile(q.state, os.O_RDONLY|os.O_CREATE, 0o600))(q.t)
 	defer state.Close()
 	cmd := exec.Command("nsenter", slices.Concat([]string{"--net=/proc/self/fd/3", "qemu-system-x86_64"}, q.args, args)...)
 	cmd.ExtraFiles, cmd.Stderr = []*os.File{q.slot.NS(), theirs, state}, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	check(q.t, cmd.Start())
+	check.OK(q.t, cmd.Start())
 	theirs.Close()
-	q.cmd, q.monitor = cmd, must(net.FileConn(ours))(q.t).(*net.UnixConn)
+	q.cmd, q.monitor = cmd, check.Get(net.FileConn(ours))(q.t).(*net.UnixConn)
 	q.replies = json.NewDecoder(q.monitor)
 	q.qmp("qmp_capabilities", "{}", nil)
 }
@@ -142,15 +143,15 @@ func (q *plainQEMU) start(args ...string) {
 // qmp runs a command, and returns the status in its answer if there is one.
 func (q *plainQEMU) qmp(name, arguments string, rights []byte) string {
 	q.t.Helper()
-	check(q.t, q.monitor.SetDeadline(time.Now().Add(requestPatience)))
+	check.OK(q.t, q.monitor.SetDeadline(time.Now().Add(requestPatience)))
 	_, _, err := q.monitor.WriteMsgUnix(fmt.Appendf(nil, `{"execute":%q,"arguments":%s}`, name, arguments), rights, nil)
-	check(q.t, err)
+	check.OK(q.t, err)
 	for {
 		var reply struct {
 			Return *struct{ Status string }
 			Error  *struct{ Desc string }
 		}
-		if check(q.t, q.replies.Decode(&reply)); reply.Error != nil {
+		if check.OK(q.t, q.replies.Decode(&reply)); reply.Error != nil {
 			q.t.Fatalf("%s: %s", name, reply.Error.Desc)
 		} else if reply.Return != nil {
 			return reply.Return.Status
@@ -172,7 +173,7 @@ func (q *plainQEMU) kill() {
 		_ = q.cmd.Process.Kill() // it may have ended by itself
 		_ = q.cmd.Wait()
 		q.monitor.Close()
-		check(q.t, q.slot.Close())
+		check.OK(q.t, q.slot.Close())
 		q.cmd = nil
 	}
 }
@@ -180,13 +181,13 @@ func (q *plainQEMU) kill() {
 func (q *plainQEMU) get(since time.Time) sample {
 	transport := wakeTransport()
 	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return q.guest.Dial(ctx, q.img.Port) }
-	return must(getSince(q.t.Context(), transport, "http://localhost/", since))(q.t)
+	return check.Get(getSince(q.t.Context(), transport, "http://localhost/", since))(q.t)
 }
 
 // save flushes nothing, and does not wait for the process to be gone.
 func (q *plainQEMU) save() sample {
-	check(q.t, os.Remove(q.state))
-	state := must(os.Create(q.state))(q.t)
+	check.OK(q.t, os.Remove(q.state))
+	state := check.Get(os.Create(q.state))(q.t)
 	defer state.Close()
 	q.qmp("migrate-set-parameters", `{"max-bandwidth":100000000000}`, nil)
 	q.qmp("getfd", `{"fdname":"state"}`, unix.UnixRights(int(state.Fd())))

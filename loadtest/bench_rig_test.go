@@ -17,8 +17,9 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/torportest"
-	"torpor/internal/vmtest"
 	"torpor/runtime"
 )
 
@@ -57,7 +58,7 @@ type rig struct {
 
 // eachVMM runs a benchmark on every VMM that works on KVM, or else on emulated QEMU.
 func eachVMM(t *testing.T, bench func(*testing.T, *rig)) {
-	t.Setenv("TORPOR_INIT", vmtest.Init(t))
+	t.Setenv("TORPOR_INIT", testbin.Init(t))
 	vmms := strings.Fields(os.Getenv("TORPOR_VMM"))
 	if len(vmms) == 0 {
 		for _, option := range runtime.Probe(t.Context()) {
@@ -73,7 +74,7 @@ func eachVMM(t *testing.T, bench func(*testing.T, *rig)) {
 		t.Run(vmm, func(t *testing.T) {
 			r := &rig{Server: torportest.Start(t, "--vmm", vmm), t: t, counts: map[string]int{}}
 			r.api = r.Client()
-			r.info = must(r.api.Info(t.Context()))(t)
+			r.info = check.Get(r.api.Info(t.Context()))(t)
 			bench(t, r)
 		})
 	}
@@ -100,14 +101,14 @@ func (r *rig) deploy(name, dir string) subject {
 // create is deploy for a template that the server has.
 func (r *rig) create(name, template string) subject {
 	r.t.Helper()
-	must(r.api.Create(r.t.Context(), name, template))(r.t)
+	check.Get(r.api.Create(r.t.Context(), name, template))(r.t)
 	return r.warm(name)
 }
 
 func (r *rig) warm(name string) subject {
 	r.t.Helper()
 	s := r.subject(name)
-	r.counted(name, must(s.get(r.t.Context()))(r.t))
+	r.counted(name, check.Get(s.get(r.t.Context()))(r.t))
 	r.cycle(s, app.Hibernated)
 	return s
 }
@@ -116,9 +117,9 @@ func (r *rig) warm(name string) subject {
 func (r *rig) cycle(s subject, to app.State) (sleep, wake sample) {
 	r.t.Helper()
 	time.Sleep(settling)
-	sleep = timed(func() { check(r.t, s.sleep(r.t.Context(), to)) })
+	sleep = timed(func() { check.OK(r.t, s.sleep(r.t.Context(), to)) })
 	time.Sleep(settling)
-	return sleep, r.counted(s.name, must(s.wakeAsleep(r.t.Context(), string(to)))(r.t))
+	return sleep, r.counted(s.name, check.Get(s.wakeAsleep(r.t.Context(), string(to)))(r.t))
 }
 
 // counted fails the test if an app that counts its requests has lost its memory, or got one twice.

@@ -14,6 +14,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 )
 
@@ -81,7 +82,7 @@ func TestBenchBurst(t *testing.T) {
 		for n, series := range []string{"create and first answer", "wake"} {
 			time.Sleep(5 * settling)
 			took := timed(func() {
-				check(t, inParallel(len(apps), atOnce, func(i int) error {
+				check.OK(t, inParallel(len(apps), atOnce, func(i int) error {
 					start := time.Now()
 					if n == 0 {
 						if _, err := r.api.Create(ctx, apps[i].name, "go"); err != nil {
@@ -98,7 +99,7 @@ func TestBenchBurst(t *testing.T) {
 			})
 			tb.ratio(series+": all done ÷ (apps × one wake ÷ cores)", took.ms(), one*float64(len(apps))/float64(goruntime.NumCPU()), 1.3)
 			tb.info(series+": each, p50 / p99", r.result("burst", series).pair()+" ms")
-			check(t, hibernateAll(ctx, apps))
+			check.OK(t, hibernateAll(ctx, apps))
 		}
 		publish(t, tb)
 	})
@@ -127,16 +128,16 @@ func (r *rig) footprint(s subject, apps int) (f footprint) {
 	f.idleCPU = 100 * float64(r.cpuTime()-before) / float64(watch)
 	f.processes, f.descriptors = len(r.Processes()), descriptors(r.t, r.PID())
 	f.memory, f.redis = memory(r.t, r.PID(), "status", "RssAnon"), memory(r.t, r.pids("redis")[0], "status", "RssAnon")
-	r.counted(s.name, must(s.get(r.t.Context()))(r.t))
+	r.counted(s.name, check.Get(s.get(r.t.Context()))(r.t))
 	f.wake = r.usualWake(s)
 	return f
 }
 
 // forkMany adds hibernated apps that, unlike created ones, have files and a snapshot of their own.
 func (r *rig) forkMany(parent subject, prefix string, n int) {
-	check(r.t, parent.sleep(r.t.Context(), app.Hibernated))
+	check.OK(r.t, parent.sleep(r.t.Context(), app.Hibernated))
 	const lanes = 8 // forks of one app wait for each other
-	check(r.t, inParallel(lanes, lanes, func(lane int) (err error) {
+	check.OK(r.t, inParallel(lanes, lanes, func(lane int) (err error) {
 		from := parent.name
 		for i := lane; i < n && err == nil; i += lanes {
 			_, err = r.api.Fork(r.t.Context(), from, fmt.Sprint(prefix, i))
@@ -181,7 +182,7 @@ func TestBenchPausedMemory(t *testing.T) {
 		var atFirst []float64
 		for _, dir := range templates() {
 			s := r.deploy(strings.ToLower(filepath.Base(dir)), dir)
-			check(t, s.sleep(t.Context(), app.Paused))
+			check.OK(t, s.sleep(t.Context(), app.Paused))
 			// A VMM in the pool has no guest, and so less memory.
 			pid := slices.MaxFunc(slices.DeleteFunc(r.pids("qemu", "firecracker"), func(pid int) bool { return slices.Contains(pids, pid) }),
 				func(a, b int) int {

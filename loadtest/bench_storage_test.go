@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/runtime/guest"
 )
@@ -27,7 +28,7 @@ func (r *rig) shell(name, script string) string {
 // checkpoint returns once it is in the store too, so that its upload disturbs nothing.
 func (r *rig) checkpoint(name string) app.Checkpoint {
 	r.t.Helper()
-	taken := must(r.api.Checkpoint(r.t.Context(), name))(r.t)
+	taken := check.Get(r.api.Checkpoint(r.t.Context(), name))(r.t)
 	testenv.Eventually(r.t, "the checkpoint is durable", func() bool {
 		time.Sleep(settling)
 		return !r.Status(name).Durable.Before(taken.Created)
@@ -44,7 +45,7 @@ func TestBenchCheckpoints(t *testing.T) {
 				r.shell(s.name, "date >>/changes") // an unchanged disk would have nothing to seal
 				time.Sleep(settling)
 				gaps[s.name] = append(gaps[s.name], r.checkpoint(s.name).ResumeGapMS)
-				r.counted(s.name, must(s.get(t.Context()))(t))
+				r.counted(s.name, check.Get(s.get(t.Context()))(t))
 			}
 		}
 		tb := newTargets("Checkpoints of a quiet 256 MiB guest (" + r.where() + ")")
@@ -74,7 +75,7 @@ func (r *rig) untilAnswer(name string, act func()) sample {
 	time.Sleep(settling)
 	start := time.Now()
 	act()
-	return must(getSince(r.t.Context(), wakeTransport(), r.URL(name, "/"), start))(r.t)
+	return check.Get(getSince(r.t.Context(), wakeTransport(), r.URL(name, "/"), start))(r.t)
 }
 
 func TestBenchCopies(t *testing.T) {
@@ -85,14 +86,14 @@ func TestBenchCopies(t *testing.T) {
 			r.keep("", "wake", wake)
 			fork, created := fmt.Sprint("fork-", i), fmt.Sprint("created-", i)
 			r.counts[fork], r.counts[created] = r.counts[parent.name], 0
-			r.keep("", "fork", r.counted(fork, r.untilAnswer(fork, func() { must(r.api.Fork(ctx, parent.name, fork))(t) })))
-			check(t, r.subject(fork).sleep(ctx, app.Hibernated))
+			r.keep("", "fork", r.counted(fork, r.untilAnswer(fork, func() { check.Get(r.api.Fork(ctx, parent.name, fork))(t) })))
+			check.OK(t, r.subject(fork).sleep(ctx, app.Hibernated))
 			r.keep("", "create", r.counted(created, r.untilAnswer(created, func() {
-				if made := must(r.api.Create(ctx, created, parent.name))(t); made.DiskBytes != 0 {
+				if made := check.Get(r.api.Create(ctx, created, parent.name))(t); made.DiskBytes != 0 {
 					t.Errorf("an app that never ran has %d bytes of its own", made.DiskBytes)
 				}
 			})))
-			check(t, r.subject(created).sleep(ctx, app.Hibernated))
+			check.OK(t, r.subject(created).sleep(ctx, app.Hibernated))
 		}
 		tb := newTargets("Copies of the Go example, in wakes from hibernated, by p50 (" + r.where() + ")")
 		tb.ratio("`fork` of a running app to the child's first answer", r.p50("", "fork"), r.p50("", "wake"), 2)
@@ -119,7 +120,7 @@ func diskJobs(t *testing.T) (prepare string, jobs []diskJob) {
 			var result struct {
 				Jobs []struct{ Read, Write struct{ IOPS float64 } }
 			}
-			check(t, json.Unmarshal([]byte(output), &result))
+			check.OK(t, json.Unmarshal([]byte(output), &result))
 			return result.Jobs[0].Read.IOPS + result.Jobs[0].Write.IOPS
 		}}
 	}
@@ -129,7 +130,7 @@ func diskJobs(t *testing.T) (prepare string, jobs []diskJob) {
 			if match == nil {
 				t.Fatalf("pgbench printed no rate: %s", output)
 			}
-			return must(strconv.ParseFloat(match[1], 64))(t)
+			return check.Get(strconv.ParseFloat(match[1], 64))(t)
 		}}
 	prepare = "install -d -o postgres /bench\n" + fio("", "--rw=write --bs=1M --end_fsync=1").script + "\n" + asPostgres +
 		fmt.Sprintf("pg initdb --no-locale db; start; pg pgbench -h /bench -i -s %d postgres; pg pg_ctl -D db stop; sync", scaled(t, 2))
@@ -148,7 +149,7 @@ func (q *plainQEMU) shell(script string) string {
 	process := steps[len(steps)-1].Process
 	process.Argv = []string{"sh", "-ec", script}
 	var out, stderr strings.Builder
-	if exit := must(q.guest.Run(q.t.Context(), process, guest.Stdio{Out: &out, Err: &stderr}))(q.t); exit != 0 {
+	if exit := check.Get(q.guest.Run(q.t.Context(), process, guest.Stdio{Out: &out, Err: &stderr}))(q.t); exit != 0 {
 		q.t.Fatalf("exit status %d in plain QEMU: %s%s", exit, &out, &stderr)
 	}
 	return out.String()
@@ -156,7 +157,7 @@ func (q *plainQEMU) shell(script string) string {
 
 func TestBenchGuestDisk(t *testing.T) {
 	eachVMM(t, func(t *testing.T, r *rig) {
-		s := r.counter("disk", string(must(os.ReadFile("testdata/disk/torpor.toml"))(t)))
+		s := r.counter("disk", string(check.Get(os.ReadFile("testdata/disk/torpor.toml"))(t)))
 		systems := []func(script string) string{
 			func(script string) string { return r.shell(s.name, script) },
 			newPlainQEMU(t, r.image(s.name), r.onKVM()).shell,

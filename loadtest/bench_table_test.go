@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 // table is Markdown, ready for docs/performance.md.
@@ -74,6 +76,6 @@ func save(t *testing.T, suffix string, data []byte) {
 	t.Helper()
 	dir := cmp.Or(os.Getenv("BENCH_OUT"), "../bin/bench")
 	name := strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(t.Name(), "TestBench"), "/", "-"))
-	check(t, os.MkdirAll(dir, 0o755))
-	check(t, os.WriteFile(filepath.Join(dir, name+suffix), data, 0o644))
+	check.OK(t, os.MkdirAll(dir, 0o755))
+	check.OK(t, os.WriteFile(filepath.Join(dir, name+suffix), data, 0o644))
 }

@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"torpor/app"
-	"torpor/internal/vmtest"
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/runtime/kernel"
 )
 
@@ -81,7 +82,7 @@ func (r *rig) newContender(dir string, number int, peers bool) *contender {
 	r.order(name, slices.Concat(wakeSeries, otherSeries)...)
 	c := &contender{subject: r.deploy(name, dir), archived: r.create(name+"-archived", name), booted: r.create(name+"-booted", name)}
 	r.cycle(c.archived, app.Archived)
-	check(r.t, hibernateAll(r.t.Context(), []subject{c.subject, c.archived, c.booted}))
+	check.OK(r.t, hibernateAll(r.t.Context(), []subject{c.subject, c.archived, c.booted}))
 	if peers {
 		img := r.image(name)
 		c.qemu = newPlainQEMU(r.t, img, r.onKVM())
@@ -95,21 +96,21 @@ func (r *rig) newContender(dir string, number int, peers bool) *contender {
 // wakeRound finds every copy asleep and leaves it so: only the one being timed uses the machine.
 func (r *rig) wakeRound(c *contender, round int) {
 	t, ctx := r.t, r.t.Context()
-	r.counted(c.name, must(c.get(ctx))(t))
+	r.counted(c.name, check.Get(c.get(ctx))(t))
 	sleep, wake := r.cycle(c.subject, app.Hibernated)
 	r.keep(c.name, hibernating, sleep)
 	r.keep(c.name, fromHibernated, wake)
 	r.keep(c.name, hostPart, untilRunning(t, wake))
 	_, wake = r.cycle(c.subject, app.Paused)
 	r.keep(c.name, fromPaused, wake)
-	check(t, c.sleep(ctx, app.Hibernated))
+	check.OK(t, c.sleep(ctx, app.Hibernated))
 
-	r.keep(c.name, fromArchived, r.counted(c.archived.name, must(c.archived.wake(ctx, string(app.Archived)))(t)))
+	r.keep(c.name, fromArchived, r.counted(c.archived.name, check.Get(c.archived.wake(ctx, string(app.Archived)))(t)))
 	time.Sleep(settling)
-	check(t, c.archived.sleep(ctx, app.Hibernated))
+	check.OK(t, c.archived.sleep(ctx, app.Hibernated))
 	if round%roundsPerBoot == 0 {
-		r.keep(c.name, coldBoot, must(c.booted.boot(ctx))(t))
-		check(t, c.booted.sleep(ctx, app.Hibernated))
+		r.keep(c.name, coldBoot, check.Get(c.booted.boot(ctx))(t))
+		check.OK(t, c.booted.sleep(ctx, app.Hibernated))
 	}
 	if c.gvisor != nil {
 		for _, series := range []string{gvisorRestore, gvisorPooled} {
@@ -127,14 +128,14 @@ func (r *rig) coldRound(all []*contender) {
 	for _, c := range all {
 		r.dropPageCache()
 		time.Sleep(5 * settling)
-		r.keep(c.name, fromDropped, r.counted(c.name, must(c.wakeAsleep(r.t.Context(), string(app.Hibernated)))(r.t)))
+		r.keep(c.name, fromDropped, r.counted(c.name, check.Get(c.wakeAsleep(r.t.Context(), string(app.Hibernated)))(r.t)))
 		time.Sleep(settling)
-		check(r.t, c.sleep(r.t.Context(), app.Hibernated))
+		check.OK(r.t, c.sleep(r.t.Context(), app.Hibernated))
 	}
 	for _, c := range all { // fills the caches again
 		for _, s := range []subject{c.subject, c.archived} {
-			r.counted(s.name, must(s.get(r.t.Context()))(r.t))
-			check(r.t, s.sleep(r.t.Context(), app.Hibernated))
+			r.counted(s.name, check.Get(s.get(r.t.Context()))(r.t))
+			check.OK(r.t, s.sleep(r.t.Context(), app.Hibernated))
 		}
 	}
 }
@@ -215,9 +216,9 @@ func (r *rig) wakeTargets(all []*contender) *table {
 
 // slowdown runs the same busybox in the guest and on the host.
 func (r *rig) slowdown(name string) *table {
-	busybox := must(kernel.Load(vmtest.Init(r.t)))(r.t).Busybox
+	busybox := check.Get(kernel.Load(testbin.Init(r.t)))(r.t).Busybox
 	send := r.Command("exec", name, "--", "sh", "-c", "cat >/tmp/busybox && chmod +x /tmp/busybox")
-	program := must(os.Open(busybox))(r.t)
+	program := check.Get(os.Open(busybox))(r.t)
 	defer program.Close()
 	send.Stdin = program
 	if result := r.Finish(send); result.Status != 0 {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 func TestPercentilesAreMeasuredTimes(t *testing.T) {
@@ -54,7 +55,7 @@ func TestAStallCountsAgainstEveryRequestThatItHeldUp(t *testing.T) {
 	}))
 	defer server.Close()
 	r := &run{Options: Options{Rate: requests, Duration: time.Second}}
-	check(t, r.atFixedRate(t.Context(), server.URL))
+	check.OK(t, r.atFixedRate(t.Context(), server.URL))
 	if got := r.series()[0]; got.Count != requests || got.Failed != 0 || got.P50 < 450 || got.Max < 950 {
 		t.Errorf("got %+v", got)
 	}
@@ -69,7 +70,7 @@ func TestARedirectIsNotFollowedAndAnErrorIsAFailure(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	must(get(t.Context(), wakeTransport(), server.URL))(t)
+	check.Get(get(t.Context(), wakeTransport(), server.URL))(t)
 	if _, err := get(t.Context(), wakeTransport(), server.URL+"/missing?pass=secret"); err == nil || err.Error() != "GET /missing answered 404" {
 		t.Errorf("got %v", err)
 	}
@@ -117,7 +118,7 @@ func TestTextInAChartStaysText(t *testing.T) {
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		check(t, err)
+		check.OK(t, err)
 		if text, ok := token.(xml.CharData); ok && string(text) == name {
 			found++
 		}

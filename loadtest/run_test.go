@@ -12,6 +12,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/torportest"
 )
 
@@ -61,7 +62,7 @@ func TestALoadTestUsesCopiesAndRemovesThem(t *testing.T) {
 		if !slices.Equal(got, want) || day != 4 {
 			t.Errorf("got %q and %d in the day, want %q and 4", got, day, want)
 		}
-		if svg := string(must(os.ReadFile(chart))(t)); strings.Count(svg, "<circle") != len(report.Series) {
+		if svg := string(check.Get(os.ReadFile(chart))(t)); strings.Count(svg, "<circle") != len(report.Series) {
 			t.Errorf("the chart is %s", svg)
 		}
 		leavesOnlyShop(t)

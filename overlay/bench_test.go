@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"torpor/internal/check"
 )
 
 // eachSize benchmarks a file that has data in every page of its map, in several layers.
@@ -18,7 +20,7 @@ func eachSize(b *testing.B, run func(b *testing.B, f *File, dir string)) {
 					put(b, f, []byte("data"), off)
 				}
 			}
-			check(b, f.Flush())
+			check.OK(b, f.Flush())
 			run(b, f, dir)
 		})
 	}
@@ -28,8 +30,8 @@ func BenchmarkOpen(b *testing.B) {
 	eachSize(b, func(b *testing.B, _ *File, dir string) {
 		for b.Loop() {
 			f, err := Open(dir, nil)
-			check(b, err)
-			check(b, f.Close())
+			check.OK(b, err)
+			check.OK(b, f.Close())
 		}
 	})
 }
@@ -38,8 +40,8 @@ func BenchmarkCreate(b *testing.B) {
 	dir := b.TempDir()
 	for i := uint64(0); b.Loop(); i++ {
 		f, err := Create(filepath.Join(dir, nodeName(i)), nil, 100<<30)
-		check(b, err)
-		check(b, f.Close())
+		check.OK(b, err)
+		check.OK(b, f.Close())
 	}
 }
 
@@ -49,13 +51,13 @@ func BenchmarkSeal(b *testing.B) {
 		var sealing time.Duration
 		for b.Loop() {
 			put(b, f, []byte("x"), 0)
-			check(b, f.PrepareSeal())
+			check.OK(b, f.PrepareSeal())
 			start := time.Now()
 			z, err := f.Seal()
 			sealing += time.Since(start)
-			check(b, err)
+			check.OK(b, err)
 			z.Release()
-			check(b, f.Flatten(b.Context()))
+			check.OK(b, f.Flatten(b.Context()))
 		}
 		b.ReportMetric(float64(sealing)/float64(b.N), "seal-ns/op")
 	})
@@ -70,7 +72,7 @@ func BenchmarkFlush(b *testing.B) {
 				off = (off + 3*BlockSize) % f.Size()
 				put(b, f, block, off)
 			}
-			check(b, f.Flush())
+			check.OK(b, f.Flush())
 		}
 	})
 }
@@ -79,7 +81,7 @@ func BenchmarkLink(b *testing.B) {
 	eachSize(b, func(b *testing.B, f *File, _ string) {
 		dir, z := b.TempDir(), seal(b, f)
 		for i := uint64(0); b.Loop(); i++ {
-			check(b, z.Link(filepath.Join(dir, nodeName(i))))
+			check.OK(b, z.Link(filepath.Join(dir, nodeName(i))))
 		}
 	})
 }
@@ -100,8 +102,8 @@ func BenchmarkWakeAndSleep(b *testing.B) {
 			v.do("Open", Call{Path: filepath.Join(d.Path(), fileName)})
 		})
 		v.do("Scatter", Call{Len: 1000})
-		timed("sync-1000-pages", func() { check(b, d.Sync(fileName)) })
-		timed("flush", func() { check(b, f.Flush()) })
+		timed("sync-1000-pages", func() { check.OK(b, d.Sync(fileName)) })
+		timed("flush", func() { check.OK(b, f.Flush()) })
 		v.do("Close", Call{})
 		timed("close", d.Close)
 	}
@@ -118,7 +120,7 @@ func BenchmarkDirtyMemory(b *testing.B) {
 	for b.Loop() {
 		v.do("Store", Call{Len: 256 * mib, Data: noise(1, BlockSize)})
 		start := time.Now()
-		check(b, d.Sync(fileName))
+		check.OK(b, d.Sync(fileName))
 		syncing += time.Since(start)
 	}
 	b.ReportMetric(float64(syncing.Milliseconds())/float64(b.N), "sync-ms/op")

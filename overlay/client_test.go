@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -31,13 +32,6 @@ func TestMain(m *testing.M) {
 		serveUntilKilled(os.Args[1])
 	default:
 		testenv.Main(m)
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -142,12 +136,12 @@ func roleCommand(role string, args ...string) *exec.Cmd {
 
 func startVMM(t testing.TB) *vmm {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	check(t, err)
+	check.OK(t, err)
 	theirs := os.NewFile(uintptr(fds[1]), "test")
 	defer theirs.Close()
 	v := &vmm{t: t, cmd: roleCommand("vmm"), client: rpc.NewClient(os.NewFile(uintptr(fds[0]), "vmm"))}
 	v.cmd.Stdin = theirs
-	check(t, v.cmd.Start())
+	check.OK(t, v.cmd.Start())
 	t.Cleanup(v.kill)
 	return v
 }
@@ -156,7 +150,7 @@ func (v *vmm) try(method string, c Call) error { return v.client.Call("VMM."+met
 
 func (v *vmm) do(method string, c Call) (out []byte) {
 	v.t.Helper()
-	check(v.t, v.client.Call("VMM."+method, c, &out))
+	check.OK(v.t, v.client.Call("VMM."+method, c, &out))
 	return out
 }
 
@@ -168,8 +162,8 @@ func (v *vmm) kill() {
 
 func mount(t testing.TB) *FrontEnd {
 	fe, err := Mount(filepath.Join(t.TempDir(), "mnt"))
-	check(t, err)
-	t.Cleanup(func() { check(t, fe.Close()) })
+	check.OK(t, err)
+	t.Cleanup(func() { check.OK(t, fe.Close()) })
 	return fe
 }
 
@@ -177,9 +171,9 @@ const fileName = "file"
 
 func attach(t testing.TB, fe *FrontEnd, f *File) *Dir {
 	d, err := fe.NewDir(0)
-	check(t, err)
+	check.OK(t, err)
 	t.Cleanup(d.Close)
-	check(t, d.Attach(fileName, f))
+	check.OK(t, d.Attach(fileName, f))
 	return d
 }
 

@@ -15,6 +15,8 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/check"
 )
 
 // counted returns a flushed file on a simulated disk, and the labels of its operations since.
@@ -22,11 +24,11 @@ func counted(t *testing.T, size int64) (*File, *simDisk, *[]string) {
 	d, labels := newSimDisk(), new([]string)
 	d.before = func(label string) error { *labels = append(*labels, label); return nil }
 	f, err := create(d, "dir", nil, size)
-	check(t, err)
+	check.OK(t, err)
 	if slices.ContainsFunc(*labels, func(l string) bool { return strings.HasPrefix(l, "sync") }) {
 		t.Fatalf("Create synced: %q", *labels)
 	}
-	check(t, f.Flush())
+	check.OK(t, f.Flush())
 	*labels = nil
 	return f, d, labels
 }
@@ -40,16 +42,16 @@ func TestFlushAndSealDoTheLeastIO(t *testing.T) {
 		}
 		*labels = nil
 	}
-	check(t, f.Zero(0, 1<<30))
-	check(t, f.Flush())
+	check.OK(t, f.Zero(0, 1<<30))
+	check.OK(t, f.Flush())
 	want("zeroing zeros")
 	put(t, f, noise(1, 8192), 0)
-	check(t, f.Flush())
+	check.OK(t, f.Flush())
 	want("new blocks", "write data", "sync data", "write map", "sync map")
 	put(t, f, noise(2, 8192), 0)
-	check(t, f.Flush())
+	check.OK(t, f.Flush())
 	want("overwriting", "write data", "sync data")
-	check(t, f.PrepareSeal())
+	check.OK(t, f.PrepareSeal())
 	*labels = nil
 	first := seal(t, f)
 	want("a prepared seal")
@@ -60,7 +62,7 @@ func TestFlushAndSealDoTheLeastIO(t *testing.T) {
 
 func TestTrimmingPastTheBaseRecordsNothing(t *testing.T) {
 	f := mustCreate(t, t.TempDir(), strings.NewReader("base"), 100<<30)
-	check(t, f.Zero(0, f.Size()))
+	check.OK(t, f.Zero(0, f.Size()))
 	if got := f.Changed(0); !slices.Equal(got, []Extent{{0, BlockSize}}) {
 		t.Errorf("changed %v", got)
 	}
@@ -87,18 +89,18 @@ func TestLinkedOverlaysAreIndependent(t *testing.T) {
 		put(t, f, want, 99<<30)
 		z := seal(t, f)
 		put(t, f, []byte("later"), 99<<30)
-		check(t, z.Link(child))
+		check.OK(t, z.Link(child))
 		if own := OwnBytes(child); (own > mib) != (name == "copied") {
 			t.Errorf("%s: the child owns %d bytes", name, own)
 		}
 		if err := z.Link(child); !errors.Is(err, fs.ErrExist) {
 			t.Errorf("linking over an overlay: %v", err)
 		}
-		check(t, f.Close())
-		check(t, os.RemoveAll(parent))
+		check.OK(t, f.Close())
+		check.OK(t, os.RemoveAll(parent))
 		f, got := mustOpen(t, child, nil), make([]byte, len(want))
 		_, err := f.ReadAt(got, 99<<30)
-		check(t, err)
+		check.OK(t, err)
 		same(t, name, got, want)
 		if all := f.Changed(0); !slices.Equal(all, []Extent{{99 << 30, 2 * mib}}) || f.Changed(f.Seq()) != nil {
 			t.Errorf("%s: changed %v, and since the seal %v", name, all, f.Changed(f.Seq()))
@@ -109,9 +111,9 @@ func TestLinkedOverlaysAreIndependent(t *testing.T) {
 func TestOpenOverlayMayBeRenamed(t *testing.T) {
 	from, to := filepath.Join(t.TempDir(), "a"), filepath.Join(t.TempDir(), "b")
 	f := mustCreate(t, from, nil, 5)
-	check(t, os.Rename(from, to))
+	check.OK(t, os.Rename(from, to))
 	put(t, f, []byte("hello"), 0)
-	check(t, seal(t, f).Link(from))
+	check.OK(t, seal(t, f).Link(from))
 	same(t, "renamed", content(t, mustOpen(t, to, nil)), []byte("hello"))
 }
 
@@ -123,14 +125,14 @@ func TestFlattenKeepsChainsShortWithoutRecopyingABigLayer(t *testing.T) {
 	checkpoint := func(i int) {
 		put(t, f, noise(uint64(i), BlockSize), int64(16*mib+i*BlockSize))
 		seal(t, f).Release()
-		check(t, f.Flatten(t.Context()))
+		check.OK(t, f.Flatten(t.Context()))
 	}
 	for i := range 200 {
 		if checkpoint(i); len(f.layers) > shortChain+2 || f.layers[0] != big {
 			t.Fatalf("after %d seals: %d layers, big one kept: %v", i, len(f.layers), f.layers[0] == big)
 		}
 	}
-	check(t, f.Zero(0, 16*mib))
+	check.OK(t, f.Zero(0, 16*mib))
 	for i := range shortChain {
 		checkpoint(i)
 	}
@@ -168,10 +170,10 @@ func TestSlowBaseBlocksNothingElse(t *testing.T) {
 	<-entered
 	want := noise(2, BlockSize)
 	put(t, f, want, 0)
-	check(t, seal(t, f).Link(t.TempDir()))
+	check.OK(t, seal(t, f).Link(t.TempDir()))
 	same(t, "meanwhile", content(t, f), want)
 	close(proceed)
-	check(t, patch.Wait())
+	check.OK(t, patch.Wait())
 	copy(want, "patch")
 	same(t, "afterwards", content(t, f), want)
 }
@@ -189,7 +191,7 @@ func TestFailingBaseIsNeverZeros(t *testing.T) {
 func TestMisuseIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	f := mustCreate(t, dir, nil, 10)
-	check(t, f.Flush())
+	check.OK(t, f.Flush())
 	_, again := Create(dir, nil, 10)
 	_, huge := Create(t.TempDir(), nil, MaxSize+1)
 	_, past := f.WriteAt([]byte("xx"), 9)
@@ -202,7 +204,7 @@ func TestMisuseIsRefused(t *testing.T) {
 	if n, err := f.ReadAt(make([]byte, 5), 8); n != 2 || !errors.Is(err, io.EOF) {
 		t.Errorf("reading past the end: %d, %v", n, err)
 	}
-	check(t, f.Close())
+	check.OK(t, f.Close())
 	if _, err := f.WriteAt([]byte("x"), 0); !errors.Is(err, fs.ErrClosed) {
 		t.Errorf("writing after Close: %v", err)
 	}
@@ -231,23 +233,23 @@ func TestWritersBesideSealsLinksAndFlattens(t *testing.T) {
 	for i := 0; f.Seq() < 30 && i < 1e6; i++ {
 		if z := seal(t, f); z.NewBytes() > 0 {
 			group.Go(func() error { return f.Flatten(t.Context()) })
-			check(t, z.Link(filepath.Join(dir, fmt.Sprint(i))))
+			check.OK(t, z.Link(filepath.Join(dir, fmt.Sprint(i))))
 		}
 	}
 	stop()
-	check(t, group.Wait())
-	check(t, f.Close())
+	check.OK(t, group.Wait())
+	check.OK(t, f.Close())
 	same(t, "reopened", content(t, mustOpen(t, filepath.Join(dir, "live"), nil)), want)
 }
 
 func TestDataExtentsSkipHoles(t *testing.T) {
 	dir := smallDisk(t, mib)
 	f, err := os.Create(filepath.Join(dir, "sparse"))
-	check(t, err)
+	check.OK(t, err)
 	defer f.Close()
 	for _, off := range []int64{8 * mib, 16 * mib} {
 		_, err = f.WriteAt(noise(1, BlockSize), off)
-		check(t, err)
+		check.OK(t, err)
 	}
 	got, err := DataExtents(f)
 	if err != nil || !slices.Equal(got, []Extent{{8 * mib, BlockSize}, {16 * mib, BlockSize}}) || Reflinks(dir) {

@@ -12,12 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
 func mountLine(t testing.TB, path string) string {
 	table, err := os.ReadFile("/proc/self/mountinfo")
-	check(t, err)
+	check.OK(t, err)
 	for line := range strings.Lines(string(table)) {
 		if strings.Fields(line)[4] == path {
 			return line
@@ -28,8 +29,8 @@ func mountLine(t testing.TB, path string) string {
 
 func smallDisk(t testing.TB, size int) string {
 	dir := t.TempDir()
-	check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprint("size=", size)))
-	t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	check.OK(t, unix.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprint("size=", size)))
+	t.Cleanup(func() { check.OK(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return dir
 }
 
@@ -39,7 +40,7 @@ func fillDisk(t testing.TB, dir string) func() {
 	if err := os.WriteFile(path, make([]byte, 16*mib), 0o600); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("filling the disk: %v", err)
 	}
-	return func() { check(t, os.Remove(path)) }
+	return func() { check.OK(t, os.Remove(path)) }
 }
 
 func wantNoSpace(t *testing.T, what string, err error) {
@@ -61,8 +62,8 @@ func TestFullDiskIsAnErrorAndLosesNothing(t *testing.T) {
 	_, v := runVMM(t, mount(t), f, unix.O_DIRECT)
 	wantNoSpace(t, "a guest's write", v.try("Write", Call{Off: mib, Data: want}))
 	free()
-	check(t, f.Flush())
-	check(t, f.Close())
+	check.OK(t, f.Flush())
+	check.OK(t, f.Close())
 	same(t, "reopened", content(t, mustOpen(t, dir, nil)), append(want, make([]byte, mib)...))
 }
 
@@ -79,7 +80,7 @@ func TestFailedWritebackFailsSyncAndKeepsTheGuestsMemory(t *testing.T) {
 	free()
 	copy(want[100:], "newer")
 	v.do("Store", Call{Off: 100, Data: []byte("newer")})
-	check(t, d.Sync(fileName))
+	check.OK(t, d.Sync(fileName))
 	same(t, "the file", content(t, f), want)
 }
 
@@ -98,7 +99,7 @@ func TestGuestsFsyncWaitsForRoom(t *testing.T) {
 	case <-time.After(300 * time.Millisecond):
 	}
 	free()
-	check(t, <-synced)
+	check.OK(t, <-synced)
 	same(t, "the file", content(t, f), want)
 }
 
@@ -111,16 +112,16 @@ func TestPagesLostPastTheLimitAreErrorsNotOldData(t *testing.T) {
 	if read, flush := a.read(make([]byte, 10), 5), a.flush(); !errors.Is(read, errLost) || !errors.Is(flush, errLost) {
 		t.Fatalf("read: %v; flush: %v", read, flush)
 	}
-	check(t, a.writeBack(noise(2, BlockSize), 0))
-	check(t, a.flush())
+	check.OK(t, a.writeBack(noise(2, BlockSize), 0))
+	check.OK(t, a.flush())
 }
 
 func TestKilledHelperIsReplaced(t *testing.T) {
 	fe, f := mount(t), mustCreate(t, t.TempDir(), nil, BlockSize)
 	d, v := runVMM(t, fe, f, 0)
 	v.do("Store", Call{Data: noise(1, BlockSize)})
-	check(t, fe.helper.cmd.Process.Kill())
-	check(t, d.Sync(fileName))
+	check.OK(t, fe.helper.cmd.Process.Kill())
+	check.OK(t, d.Sync(fileName))
 	same(t, "the file", content(t, f), noise(1, BlockSize))
 }
 
@@ -155,27 +156,27 @@ func TestKillingTheServerDuringSyncLeavesNothingHung(t *testing.T) {
 			dir := t.TempDir()
 			server := roleCommand("server", dir)
 			in, err := server.StdinPipe()
-			check(t, err)
+			check.OK(t, err)
 			out, err := server.StdoutPipe()
-			check(t, err)
-			check(t, server.Start())
+			check.OK(t, err)
+			check.OK(t, server.Start())
 			defer func() { _ = server.Process.Kill() }()
 			var path, word string
 			var helper int
 			_, err = fmt.Fscanln(out, &path, &helper)
-			check(t, err)
+			check.OK(t, err)
 			v := startVMM(t)
 			v.do("Open", Call{Path: path})
 			v.do("Store", Call{Data: noise(1, mib)})
 			fmt.Fprintln(in)
 			_, err = fmt.Fscanln(out, &word)
-			check(t, err)
+			check.OK(t, err)
 
 			if helperToo {
-				check(t, server.Process.Signal(unix.SIGSTOP))
-				check(t, unix.Kill(helper, unix.SIGKILL))
+				check.OK(t, server.Process.Signal(unix.SIGSTOP))
+				check.OK(t, unix.Kill(helper, unix.SIGKILL))
 			}
-			check(t, server.Process.Kill())
+			check.OK(t, server.Process.Kill())
 			_ = server.Wait()
 			v.kill()
 			testenv.Eventually(t, "the helper has exited", func() bool {
@@ -185,8 +186,8 @@ func TestKillingTheServerDuringSyncLeavesNothingHung(t *testing.T) {
 			mnt := filepath.Join(dir, "mnt")
 			if helperToo {
 				fe, err := Mount(mnt)
-				check(t, err)
-				check(t, fe.Close())
+				check.OK(t, err)
+				check.OK(t, fe.Close())
 			}
 			if line := mountLine(t, mnt); line != "" {
 				t.Fatalf("still mounted: %s", line)

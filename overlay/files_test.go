@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"os/exec"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 const mib = 1 << 20
@@ -19,7 +21,7 @@ func noise(seed uint64, n int) []byte {
 func mustCreate(t testing.TB, dir string, base io.ReaderAt, size int64) *File {
 	t.Helper()
 	f, err := Create(dir, base, size)
-	check(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { f.Close() })
 	return f
 }
@@ -27,7 +29,7 @@ func mustCreate(t testing.TB, dir string, base io.ReaderAt, size int64) *File {
 func mustOpen(t testing.TB, dir string, base io.ReaderAt) *File {
 	t.Helper()
 	f, err := Open(dir, base)
-	check(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { f.Close() })
 	return f
 }
@@ -35,13 +37,13 @@ func mustOpen(t testing.TB, dir string, base io.ReaderAt) *File {
 func put(t testing.TB, f *File, p []byte, off int64) {
 	t.Helper()
 	_, err := f.WriteAt(p, off)
-	check(t, err)
+	check.OK(t, err)
 }
 
 func seal(t testing.TB, f *File) *Frozen {
 	t.Helper()
 	z, err := f.Seal()
-	check(t, err)
+	check.OK(t, err)
 	t.Cleanup(z.Release)
 	return z
 }
@@ -50,7 +52,7 @@ func content(t testing.TB, f *File) []byte {
 	t.Helper()
 	p := bytes.Repeat([]byte{0xee}, int(f.Size()))
 	_, err := f.ReadAt(p, 0)
-	check(t, err)
+	check.OK(t, err)
 	return p
 }
 
@@ -67,6 +69,6 @@ func same(t testing.TB, what string, got, want []byte) {
 
 func copyOverlay(t testing.TB, dir string) string {
 	to := t.TempDir()
-	check(t, exec.Command("cp", "-a", "--sparse=always", dir+"/.", to).Run())
+	check.OK(t, exec.Command("cp", "-a", "--sparse=always", dir+"/.", to).Run())
 	return to
 }

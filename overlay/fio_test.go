@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 const fioBytes = 256 * mib
@@ -21,11 +23,11 @@ func fio(t *testing.T, path, job string) float64 {
 	cmd := exec.Command("fio", args...)
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
-	check(t, err)
+	check.OK(t, err)
 	var report struct {
 		Jobs []struct{ Read, Write struct{ IOPS float64 } }
 	}
-	check(t, json.Unmarshal(out, &report))
+	check.OK(t, json.Unmarshal(out, &report))
 	iops := report.Jobs[0].Read.IOPS + report.Jobs[0].Write.IOPS
 	if iops == 0 {
 		t.Fatalf("fio did nothing: %s", out)
@@ -49,15 +51,15 @@ func TestFio(t *testing.T) {
 			t.Run(job[0]+", "+mode[0], func(t *testing.T) {
 				dir := t.TempDir()
 				raw, err := os.Create(filepath.Join(dir, "raw"))
-				check(t, err)
+				check.OK(t, err)
 				defer raw.Close()
 				_, err = raw.Write(data)
-				check(t, err)
-				check(t, raw.Sync())
+				check.OK(t, err)
+				check.OK(t, raw.Sync())
 				f := mustCreate(t, filepath.Join(dir, "overlay"), nil, fioBytes)
 				put(t, f, data, 0)
 				seal(t, f)
-				check(t, f.Flush())
+				check.OK(t, f.Flush())
 				path := filepath.Join(attach(t, fe, f).Path(), fileName)
 				args := job[1] + mode[1]
 				if strings.Contains(args, "read") && mode[0] == "buffered" {

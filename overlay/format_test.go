@@ -9,14 +9,16 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 // fixture unpacks an overlay of format 1. The archive keeps the layers' holes.
 func fixture(t testing.TB) (dir string, layers []string) {
 	dir = t.TempDir()
-	check(t, exec.Command("tar", "-xf", "testdata/v1.tar.gz", "-C", dir).Run())
+	check.OK(t, exec.Command("tar", "-xf", "testdata/v1.tar.gz", "-C", dir).Run())
 	layers, err := filepath.Glob(filepath.Join(dir, "*"+layerSuffix))
-	check(t, err)
+	check.OK(t, err)
 	return dir, layers
 }
 
@@ -58,7 +60,7 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 		"wrong layer":    {func(_ string, l []string) error { return errors.Join(os.Remove(l[0]), os.Link(l[1], l[0])) }, ErrDamaged},
 	} {
 		dir, layers := fixture(t)
-		check(t, c.harm(filepath.Join(dir, manifestName), layers))
+		check.OK(t, c.harm(filepath.Join(dir, manifestName), layers))
 		if _, err := Open(dir, nil); !errors.Is(err, c.want) || errors.Is(err, fs.ErrNotExist) != errors.Is(c.want, fs.ErrNotExist) {
 			t.Errorf("%s: %v", name, err)
 		}
@@ -68,7 +70,7 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	dir, _ := fixture(f)
 	seed, err := os.ReadFile(filepath.Join(dir, manifestName))
-	check(f, err)
+	check.OK(f, err)
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// With its checksum repaired, too, so that the later checks are reached.
@@ -96,7 +98,7 @@ func FuzzLayer(f *testing.F) {
 		const size = 10*BlockSize + 1
 		file, d, _ := counted(t, size)
 		raw := file.layers.live().file
-		check(t, errors.Join(raw.write("", header, 0), raw.write("", blockMap, mapStart), raw.truncate("", layerLength(size)-int64(cut))))
+		check.OK(t, errors.Join(raw.write("", header, 0), raw.write("", blockMap, mapStart), raw.truncate("", layerLength(size)-int64(cut))))
 		file, err := open(d, "dir", nil)
 		if err == nil {
 			for _, e := range append(file.Changed(0), file.Zeros()...) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -24,7 +25,7 @@ func TestSyncMovesSharedMemoryIntoTheFileWithoutFlushing(t *testing.T) {
 	for round := range uint64(3) {
 		copy(want[mib+5:], noise(2+round, 2*mib))
 		v.do("Store", Call{Off: mib + 5, Data: want[mib+5:][:2*mib]})
-		check(t, d.Sync(fileName))
+		check.OK(t, d.Sync(fileName))
 		same(t, "after Sync", content(t, f), want)
 	}
 	if _, err := Open(dir, nil); !errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +55,7 @@ func TestDiskWritesDiscardsAndFlushesAreDurable(t *testing.T) {
 			if v.try("Truncate", Call{Len: mib}) == nil {
 				t.Error("the file was truncated")
 			}
-			check(t, f.Close())
+			check.OK(t, f.Close())
 			f = mustOpen(t, dir, bytes.NewReader(base))
 			same(t, "reopened", content(t, f), want)
 			if got := f.Zeros(); !slices.Equal(got, []Extent{{mib, mib}, {3 * mib, 8192}}) {
@@ -66,13 +67,13 @@ func TestDiskWritesDiscardsAndFlushesAreDurable(t *testing.T) {
 
 func TestOnlyItsUserEntersADir(t *testing.T) {
 	fe := mount(t)
-	check(t, os.Chmod(filepath.Dir(fe.path), 0o711))
-	check(t, os.Chmod(filepath.Dir(filepath.Dir(fe.path)), 0o711))
+	check.OK(t, os.Chmod(filepath.Dir(fe.path), 0o711))
+	check.OK(t, os.Chmod(filepath.Dir(filepath.Dir(fe.path)), 0o711))
 	f := mustCreate(t, t.TempDir(), nil, mib)
 	// The second user gets the inode that the first one had.
 	for _, owner := range []int{70001, 70002} {
 		d, err := fe.NewDir(owner)
-		check(t, err)
+		check.OK(t, err)
 		path := filepath.Join(d.Path(), fileName)
 		v, stranger := startVMM(t), startVMM(t)
 		v.do("Become", Call{Flags: owner})
@@ -80,7 +81,7 @@ func TestOnlyItsUserEntersADir(t *testing.T) {
 		if v.try("Open", Call{Path: path}) == nil {
 			t.Fatal("opened a file before it was attached")
 		}
-		check(t, d.Attach(fileName, f))
+		check.OK(t, d.Attach(fileName, f))
 		for _, path := range []string{path, filepath.Join(fe.path, nodeName(d.files[fileName].id))} {
 			if err := stranger.try("Open", Call{Path: path}); err == nil || err.Error() != unix.EACCES.Error() {
 				t.Errorf("a stranger opening %s: %v", path, err)
@@ -95,11 +96,11 @@ func TestOnlyItsUserEntersADir(t *testing.T) {
 func TestPageCacheIsKeptExactlyWhenContentIsUnchanged(t *testing.T) {
 	fe, base := mount(t), bytes.NewReader(noise(1, mib))
 	reopen := func(t *testing.T, f *File, dir string) *File {
-		check(t, f.Close())
+		check.OK(t, f.Close())
 		return mustOpen(t, dir, base)
 	}
 	sleep := func(t *testing.T, f *File, dir string) *File {
-		check(t, f.Flush())
+		check.OK(t, f.Flush())
 		return reopen(t, f, dir)
 	}
 	run := func(t *testing.T, f *File, seed uint64) (reads int64) {
@@ -119,7 +120,7 @@ func TestPageCacheIsKeptExactlyWhenContentIsUnchanged(t *testing.T) {
 		{"left open", true, func(_ *testing.T, f *File, _ string) *File { return f }},
 		{"flushed and reopened", true, sleep},
 		{"sealed", true, func(t *testing.T, f *File, dir string) *File {
-			check(t, seal(t, f).Link(t.TempDir()))
+			check.OK(t, seal(t, f).Link(t.TempDir()))
 			return sleep(t, sleep(t, f, dir), dir)
 		}},
 		{"closed without a flush", false, reopen},
@@ -129,12 +130,12 @@ func TestPageCacheIsKeptExactlyWhenContentIsUnchanged(t *testing.T) {
 			return sleep(t, f, dir)
 		}},
 		{"grown", false, func(t *testing.T, f *File, dir string) *File {
-			check(t, f.Grow(2*mib))
+			check.OK(t, f.Grow(2*mib))
 			return sleep(t, f, dir)
 		}},
 		{"forked", false, func(t *testing.T, f *File, _ string) *File {
 			child := t.TempDir()
-			check(t, seal(t, f).Link(child))
+			check.OK(t, seal(t, f).Link(child))
 			return mustOpen(t, child, base)
 		}},
 		{"replaced by an older copy", false, func(t *testing.T, f *File, dir string) *File {
@@ -148,7 +149,7 @@ func TestPageCacheIsKeptExactlyWhenContentIsUnchanged(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			dir := t.TempDir()
 			f := mustCreate(t, dir, base, mib)
-			check(t, f.Flush())
+			check.OK(t, f.Flush())
 			run(t, f, 2)
 			if reads := run(t, c.between(t, f, dir), 3); (reads == 0) != c.kept {
 				t.Errorf("%d reads; cache kept should be %v", reads, c.kept)
@@ -165,11 +166,11 @@ func TestSleepsGrowNothing(t *testing.T) {
 		d := attach(t, fe, f)
 		v.do("Open", Call{Path: filepath.Join(d.Path(), fileName)})
 		v.do("Store", Call{Data: noise(uint64(i), 8192)})
-		check(t, d.Sync(fileName))
-		check(t, f.Flush())
+		check.OK(t, d.Sync(fileName))
+		check.OK(t, f.Flush())
 		v.do("Close", Call{})
 		d.Close()
-		check(t, f.Close())
+		check.OK(t, f.Close())
 		if f = mustOpen(t, dir, nil); i == 0 {
 			first = OwnBytes(dir)
 		}
@@ -208,7 +209,7 @@ func TestOneGuestsSlowBaseDoesNotStallAnother(t *testing.T) {
 	f := mustCreate(t, t.TempDir(), nil, mib)
 	d, v := runVMM(t, fe, f, 0)
 	v.do("Store", Call{Data: noise(2, mib)})
-	check(t, d.Sync(fileName))
+	check.OK(t, d.Sync(fileName))
 	same(t, "the other guest's file", content(t, f), noise(2, mib))
 	close(proceed)
 	same(t, "the slow read", waiting.do("Load", Call{Len: BlockSize}), noise(1, BlockSize))
@@ -218,7 +219,7 @@ func TestDirtyMemoryIsNotStrictlyThrottled(t *testing.T) {
 	fe := mount(t)
 	device := strings.Fields(mountLine(t, fe.path))[2]
 	ratio, err := os.ReadFile(fmt.Sprintf("/sys/class/bdi/%s/max_ratio", device))
-	check(t, err)
+	check.OK(t, err)
 	strict, _ := os.ReadFile(fmt.Sprintf("/sys/class/bdi/%s/strict_limit", device))
 	if string(ratio) != "50\n" || string(strict) == "1\n" {
 		t.Errorf("max_ratio %q, strict_limit %q", ratio, strict)

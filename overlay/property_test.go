@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 // shifted is data that starts at an offset, after zeros.
@@ -71,7 +73,7 @@ func newModel(t *testing.T, seed uint64, labels map[string]bool) *model {
 	}
 	var err error
 	m.file, err = create(m.disk, m.path, m.base, m.start+int64(len(m.want)))
-	check(t, err)
+	check.OK(t, err)
 	m.flush()
 	m.linking = ""
 	return m
@@ -80,7 +82,7 @@ func newModel(t *testing.T, seed uint64, labels map[string]bool) *model {
 func (m *model) read(f *File) []byte {
 	p := bytes.Repeat([]byte{0xee}, int(f.Size()-m.start))
 	_, err := f.ReadAt(p, m.start)
-	check(m.t, err)
+	check.OK(m.t, err)
 	return p
 }
 
@@ -234,7 +236,7 @@ func (m *model) close() {
 		s.frozen.Release()
 	}
 	m.seals = nil
-	check(m.t, m.file.Close())
+	check.OK(m.t, m.file.Close())
 	if m.disk.open != 0 {
 		m.t.Fatalf("%d files are still open", m.disk.open)
 	}
@@ -243,7 +245,7 @@ func (m *model) close() {
 func (m *model) open() {
 	var err error
 	m.file, err = open(m.disk, m.path, m.base)
-	check(m.t, err)
+	check.OK(m.t, err)
 	m.adopt()
 }
 

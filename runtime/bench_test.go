@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/vmtest"
 )
 
@@ -21,13 +22,13 @@ func BenchmarkWake(b *testing.B) {
 			stages := map[string][]time.Duration{}
 			stage := func(name string, do func() error) {
 				began := time.Now()
-				check(b, do())
+				check.OK(b, do())
 				stages[name] = append(stages[name], time.Since(began))
 			}
 			var pausedKiB float64
 			for b.Loop() {
 				b.StopTimer()
-				check(b, spec.Memory.Flush())
+				check.OK(b, spec.Memory.Flush())
 				time.Sleep(250 * time.Millisecond) // an idle server, as before a real wake
 				b.StartTimer()
 				stage("restore", func() (err error) { vm, err = host.Restore(ctx, spec, snap); return err })

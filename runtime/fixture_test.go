@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
 	"torpor/runtime"
@@ -25,28 +27,6 @@ const (
 	diskSize = 32 * mib
 )
 
-func must[T any](v T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		check(t, err)
-		return v
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got error %v, want one with %q", err, words)
-	}
-}
-
 func patient(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
@@ -55,7 +35,7 @@ func patient(t testing.TB) context.Context {
 
 func newFile(t testing.TB, size int64) *overlay.File {
 	t.Helper()
-	file := must(overlay.Create(filepath.Join(t.TempDir(), "file"), nil, size))(t)
+	file := check.Get(overlay.Create(filepath.Join(t.TempDir(), "file"), nil, size))(t)
 	t.Cleanup(func() { file.Close() })
 	return file
 }
@@ -64,13 +44,13 @@ func newFile(t testing.TB, size int64) *overlay.File {
 func busyboxDisk(t testing.TB) *overlay.File {
 	t.Helper()
 	tree, image := t.TempDir(), filepath.Join(t.TempDir(), "image")
-	busybox := must(os.ReadFile(must(kernel.Load(vmtest.Init(t)))(t).Busybox))(t)
-	check(t, os.WriteFile(filepath.Join(tree, "busybox"), busybox, 0o755))
+	busybox := check.Get(os.ReadFile(check.Get(kernel.Load(testbin.Init(t)))(t).Busybox))(t)
+	check.OK(t, os.WriteFile(filepath.Join(tree, "busybox"), busybox, 0o755))
 	if out, err := exec.Command("mkfs.ext4", "-q", "-b4096", "-d", tree, image, "32M").CombinedOutput(); err != nil {
 		t.Fatalf("mkfs.ext4: %v: %s", err, out)
 	}
 	disk := newFile(t, diskSize)
-	must(disk.WriteAt(must(os.ReadFile(image))(t), 0))(t)
+	check.Get(disk.WriteAt(check.Get(os.ReadFile(image))(t), 0))(t)
 	return disk
 }
 
@@ -83,11 +63,11 @@ func newSpec(t testing.TB, memory int64) runtime.Spec {
 func copyOf(t testing.TB, spec runtime.Spec) runtime.Spec {
 	t.Helper()
 	clone := func(file *overlay.File) *overlay.File {
-		check(t, file.PrepareSeal())
-		frozen, dir := must(file.Seal())(t), filepath.Join(t.TempDir(), "copy")
+		check.OK(t, file.PrepareSeal())
+		frozen, dir := check.Get(file.Seal())(t), filepath.Join(t.TempDir(), "copy")
 		defer frozen.Release()
-		check(t, frozen.Link(dir))
-		file = must(overlay.Open(dir, nil))(t)
+		check.OK(t, frozen.Link(dir))
+		file = check.Get(overlay.Open(dir, nil))(t)
 		t.Cleanup(func() { file.Close() })
 		return file
 	}
@@ -100,18 +80,18 @@ func copyOf(t testing.TB, spec runtime.Spec) runtime.Spec {
 
 func boot(t testing.TB, host *runtime.Host, spec runtime.Spec) *runtime.VM {
 	t.Helper()
-	vm := must(host.Boot(patient(t), spec))(t)
+	vm := check.Get(host.Boot(patient(t), spec))(t)
 	t.Cleanup(vm.Kill)
-	check(t, vm.Guest().Mount(patient(t), guest.Layout{Roots: []guest.Root{{Name: "app"}}}))
+	check.OK(t, vm.Guest().Mount(patient(t), guest.Layout{Roots: []guest.Root{{Name: "app"}}}))
 	return vm
 }
 
 // save pauses a VM, and returns its snapshot as it would come back from storage.
 func save(t testing.TB, vm *runtime.VM) *runtime.Snapshot {
 	t.Helper()
-	check(t, vm.Pause(patient(t)))
+	check.OK(t, vm.Pause(patient(t)))
 	var stored runtime.Snapshot
-	check(t, json.Unmarshal(must(json.Marshal(must(vm.Save(patient(t)))(t)))(t), &stored))
+	check.OK(t, json.Unmarshal(check.Get(json.Marshal(check.Get(vm.Save(patient(t)))(t)))(t), &stored))
 	return &stored
 }
 
@@ -132,7 +112,7 @@ func wake(ctx context.Context, host *runtime.Host, spec runtime.Spec, snap *runt
 
 func restore(t testing.TB, host *runtime.Host, spec runtime.Spec, snap *runtime.Snapshot) *runtime.VM {
 	t.Helper()
-	vm := must(wake(patient(t), host, spec, snap))(t)
+	vm := check.Get(wake(patient(t), host, spec, snap))(t)
 	t.Cleanup(vm.Kill)
 	return vm
 }

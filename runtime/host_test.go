@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/vmtest"
 	"torpor/runtime"
@@ -41,7 +42,7 @@ func checkRemoved(t *testing.T, dir string, cgroups []string) {
 			t.Errorf("%s is left", filepath.Dir(group))
 		}
 	}
-	for _, m := range must(procfs.GetMounts())(t) {
+	for _, m := range check.Get(procfs.GetMounts())(t) {
 		if strings.Contains(m.MountPoint, t.Name()) {
 			t.Errorf("%s is still mounted", m.MountPoint)
 		}
@@ -51,10 +52,10 @@ func checkRemoved(t *testing.T, dir string, cgroups []string) {
 	}
 }
 
-func descriptors(t *testing.T) int { return len(must(os.ReadDir("/proc/self/fd"))(t)) }
+func descriptors(t *testing.T) int { return len(check.Get(os.ReadDir("/proc/self/fd"))(t)) }
 
 func children(t *testing.T) (pids string) {
-	for _, list := range must(filepath.Glob("/proc/self/task/*/children"))(t) {
+	for _, list := range check.Get(filepath.Glob("/proc/self/task/*/children"))(t) {
 		data, _ := os.ReadFile(list) // the thread may have ended
 		pids += string(data)
 	}
@@ -65,7 +66,7 @@ func children(t *testing.T) (pids string) {
 func vmms(t *testing.T, host *runtime.Host) (pids []int) {
 	for child := range strings.FieldsSeq(children(t)) {
 		if name, _ := os.ReadFile("/proc/" + child + "/comm"); strings.HasPrefix(string(name), host.Identity().VMM) {
-			pids = append(pids, must(strconv.Atoi(child))(t))
+			pids = append(pids, check.Get(strconv.Atoi(child))(t))
 		}
 	}
 	return pids
@@ -76,7 +77,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	cfg.Dir = awkwardDir(t)
 	host := vmtest.Open(t, cfg)
 	_, err := runtime.NewHost(t.Context(), cfg)
-	wantError(t, err, "another server is using")
+	check.ErrorSays(t, err, "another server is using")
 
 	vm := boot(t, host, spec)
 	snap := save(t, vm)
@@ -84,7 +85,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	if !gone(vm.PID()) {
 		t.Error("Kill returned before the VMM was gone")
 	}
-	check(t, host.Close())
+	check.OK(t, host.Close())
 
 	// The first Host has opened what a process keeps for good, and the files' layers.
 	before := descriptors(t)
@@ -96,7 +97,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	}
 	vm = restore(t, host, spec, snap)
 	cgroups := cgroupDirs(t, vm.PID())
-	check(t, host.Close())
+	check.OK(t, host.Close())
 
 	if !gone(vm.PID()) || vm.Err() == nil {
 		t.Error("Close left a VM running")
@@ -105,7 +106,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	testenv.Eventually(t, "no process is left", func() bool { return children(t) == "" })
 	testenv.Eventually(t, "no descriptor is left", func() bool { return descriptors(t) <= before })
 	_, err = host.Restore(t.Context(), spec, snap)
-	wantError(t, err, "stopping")
+	check.ErrorSays(t, err, "stopping")
 }
 
 const doomedDir = "TORPOR_TEST_DOOMED_DIR"
@@ -119,22 +120,22 @@ func TestAKilledServerTakesItsVMsAlong(t *testing.T) {
 	}
 
 	cfg.Dir = awkwardDir(t)
-	server := exec.Command(must(os.Executable())(t), "-test.run=^"+t.Name()+"$")
+	server := exec.Command(check.Get(os.Executable())(t), "-test.run=^"+t.Name()+"$")
 	server.Env = append(os.Environ(), doomedDir+"="+cfg.Dir, "TMPDIR="+t.TempDir(), "TORPOR_INIT="+cfg.Init)
-	defer must(server.StdinPipe())(t).Close()
-	out := bufio.NewReader(must(server.StdoutPipe())(t))
-	check(t, server.Start())
+	defer check.Get(server.StdinPipe())(t).Close()
+	out := bufio.NewReader(check.Get(server.StdoutPipe())(t))
+	check.OK(t, server.Start())
 	var pid int
 	if _, err := fmt.Fscanln(out, &pid); err != nil {
 		rest, _ := out.ReadString(0)
 		t.Fatalf("the server started no VM: %s", rest)
 	}
 	cgroups := cgroupDirs(t, pid)
-	check(t, server.Process.Kill())
-	wantError(t, server.Wait(), "killed")
+	check.OK(t, server.Process.Kill())
+	check.ErrorSays(t, server.Wait(), "killed")
 	testenv.Eventually(t, "the VMM is dead", func() bool { return gone(pid) })
 
-	check(t, vmtest.Open(t, cfg).Close())
+	check.OK(t, vmtest.Open(t, cfg).Close())
 	checkRemoved(t, cfg.Dir, cgroups)
 }
 
@@ -143,10 +144,10 @@ func TestAMissingVMMIsNamedWithItsFix(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	cfg.VMM = "qemu"
 	_, err := runtime.NewHost(t.Context(), cfg)
-	wantError(t, err, "apt-get install qemu-system-x86")
+	check.ErrorSays(t, err, "apt-get install qemu-system-x86")
 	cfg.VMM = "xen"
 	_, err = runtime.NewHost(t.Context(), cfg)
-	wantError(t, err, "use auto, firecracker or qemu")
+	check.ErrorSays(t, err, "use auto, firecracker or qemu")
 	if _, err := os.Stat(cfg.Dir); err == nil {
 		t.Errorf("%s was made", cfg.Dir)
 	}

@@ -11,12 +11,13 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"torpor/internal/check"
 	"torpor/runtime"
 )
 
 func readProc(t testing.TB, pid int, name string) string {
 	t.Helper()
-	return strings.TrimSpace(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name)))(t)))
+	return strings.TrimSpace(string(check.Get(os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name)))(t)))
 }
 
 func statusField(t testing.TB, pid int, name string) string {
@@ -29,7 +30,7 @@ func statusField(t testing.TB, pid int, name string) string {
 // cgroupDirs lists the groups that a Host made for a process.
 func cgroupDirs(t testing.TB, pid int) (dirs []string) {
 	t.Helper()
-	for _, group := range must(must(procfs.NewProc(pid))(t).Cgroups())(t) {
+	for _, group := range check.Get(check.Get(procfs.NewProc(pid))(t).Cgroups())(t) {
 		if strings.HasPrefix(filepath.Base(group.Path), "vm-") {
 			dirs = append(dirs, filepath.Join("/sys/fs/cgroup", strings.Join(group.Controllers, ","), group.Path))
 		}
@@ -50,7 +51,7 @@ func checkConfined(t *testing.T, vm, other *runtime.VM) {
 		}
 	}
 	for _, kind := range []string{"mnt", "pid", "ipc", "net"} {
-		namespace := func(pid int) string { return must(os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, kind)))(t) }
+		namespace := func(pid int) string { return check.Get(os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, kind)))(t) }
 		if own := namespace(pid); own == namespace(os.Getpid()) || own == namespace(other.PID()) {
 			t.Errorf("the VMM shares its %s namespace", kind)
 		}
@@ -60,7 +61,7 @@ func checkConfined(t *testing.T, vm, other *runtime.VM) {
 			t.Errorf("the VMM can see /%s", path)
 		}
 	}
-	for _, m := range must(procfs.GetProcMounts(pid))(t) {
+	for _, m := range check.Get(procfs.GetProcMounts(pid))(t) {
 		if _, writable := m.Options["rw"]; strings.HasPrefix(m.FSType, "fuse") {
 			if m.Root == "/" {
 				t.Errorf("the VMM can see the whole front end at %s", m.MountPoint)

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
@@ -29,7 +30,7 @@ import (
 func contents(t testing.TB, file *overlay.File) []byte {
 	t.Helper()
 	data := make([]byte, file.Size())
-	must(file.ReadAt(data, 0))(t)
+	check.Get(file.ReadAt(data, 0))(t)
 	return data
 }
 
@@ -53,7 +54,7 @@ func TestSnapshot(t *testing.T) {
 	first := boot(t, host, seed)
 	want := run(t, first, "head -c 2000000 /dev/urandom >/dev/shm/noise; head -c 500000 /dev/urandom >/noise; "+digest)
 	_, err := first.Save(patient(t))
-	wantError(t, err, "only a paused VM")
+	check.ErrorSays(t, err, "only a paused VM")
 	snap := save(t, first)
 	first.Kill()
 
@@ -73,15 +74,15 @@ func TestSnapshot(t *testing.T) {
 		spec := copyOf(t, seed)
 		vm := restore(t, host, spec, snap)
 		run(t, vm, "echo before >/dev/shm/mark")
-		check(t, vm.Writeback())
+		check.OK(t, vm.Writeback())
 		save(t, vm)
 		again, twin := save(t, vm), copyOf(t, spec)
 		vm.Reclaim()
 		for range 20 {
-			check(t, vm.Resume(patient(t)))
+			check.OK(t, vm.Resume(patient(t)))
 			save(t, vm)
 		}
-		check(t, vm.Resume(patient(t)))
+		check.OK(t, vm.Resume(patient(t)))
 		wantOutput(t, vm, "echo after >>/dev/shm/mark; cat /dev/shm/mark", "before\nafter")
 		wantOutput(t, restore(t, host, twin, again), "cat /dev/shm/mark", "before")
 	})
@@ -90,32 +91,32 @@ func TestSnapshot(t *testing.T) {
 	standingBy := func(t *testing.T, command string, ready func(*runtime.VM)) (*runtime.VM, runtime.Spec, *runtime.Snapshot) {
 		spec := copyOf(t, seed)
 		vm := restore(t, host, spec, snap)
-		check(t, vm.Guest().Start(patient(t), shell("exec /busybox nc -ll -p 80 -e /busybox "+command)))
-		check(t, vm.Guest().WaitPort(patient(t), "test", 80))
+		check.OK(t, vm.Guest().Start(patient(t), shell("exec /busybox nc -ll -p 80 -e /busybox "+command)))
+		check.OK(t, vm.Guest().WaitPort(patient(t), "test", 80))
 		for { // on a crowded machine StandBy may give up
 			vm.StandBy(patient(t), 80)
 			ready(vm)
 			if snap := save(t, vm); len(snap.Connections) == 2 {
 				return vm, spec, snap
 			}
-			check(t, vm.Resume(patient(t)))
+			check.OK(t, vm.Resume(patient(t)))
 		}
 	}
 
 	t.Run("connections made before a sleep go on in the guest and in its copy", func(t *testing.T) {
 		vm, spec, snap := standingBy(t, "cat", (*runtime.VM).AwaitQuiet)
 		twin := restore(t, host, copyOf(t, spec), snap)
-		check(t, vm.Resume(patient(t)))
-		check(t, vm.Refresh(patient(t)))
+		check.OK(t, vm.Resume(patient(t)))
+		check.OK(t, vm.Refresh(patient(t)))
 		for _, vm := range []*runtime.VM{vm, twin} {
 			conn, sent, got := vm.Standing(80), make([]byte, 2*mib), make([]byte, 2*mib)
 			if conn == nil {
 				t.Fatal("no connection is standing")
 			}
-			must(rand.Read(sent))(t)
-			check(t, conn.SetDeadline(time.Now().Add(5*time.Minute)))
+			check.Get(rand.Read(sent))(t)
+			check.OK(t, conn.SetDeadline(time.Now().Add(5*time.Minute)))
 			go func() { _, _ = conn.Write(sent) }() // a failure shows in the read
-			if must(io.ReadFull(conn, got))(t); !bytes.Equal(got, sent) {
+			if check.Get(io.ReadFull(conn, got))(t); !bytes.Equal(got, sent) {
 				t.Error("the echo differs")
 			}
 			conn.Close()
@@ -148,7 +149,7 @@ func TestSnapshot(t *testing.T) {
 				return err
 			})
 		}
-		check(t, wakes.Wait())
+		check.OK(t, wakes.Wait())
 		for i, vm := range vms {
 			wantOutput(t, vm, fmt.Sprintf("echo %d >>/dev/shm/who; cat /dev/shm/who", i), fmt.Sprint(i))
 		}
@@ -156,8 +157,8 @@ func TestSnapshot(t *testing.T) {
 
 	t.Run("files are unchanged until the guest is resumed", func(t *testing.T) {
 		spec := copyOf(t, seed)
-		vm := must(host.Restore(patient(t), spec, snap))(t)
-		check(t, vm.Writeback())
+		vm := check.Get(host.Restore(patient(t), spec, snap))(t)
+		check.OK(t, vm.Writeback())
 		vm.Kill()
 		if !bytes.Equal(contents(t, spec.Disks[0]), contents(t, seed.Disks[0])) {
 			t.Error("a restore changed the disk")
@@ -203,11 +204,11 @@ func TestSnapshot(t *testing.T) {
 			changed := *snap
 			change(&changed)
 			_, err := host.Restore(patient(t), seed, &changed)
-			wantError(t, err, words)
+			check.ErrorSays(t, err, words)
 		}
 		older := *snap
 		older.Kernel = "5.10.0"
-		check(t, host.Check(&older))
+		check.OK(t, host.Check(&older))
 	})
 
 	t.Run("damaged device state is an error", func(t *testing.T) {
@@ -248,14 +249,14 @@ func TestSnapshot(t *testing.T) {
 		spec := copyOf(t, seed)
 		spec.Console = &console
 		vm := restore(t, host, spec, snap)
-		check(t, vm.Err())
+		check.OK(t, vm.Err())
 		go func() { _, _ = vm.Guest().Run(t.Context(), shell("echo c >/proc/sysrq-trigger"), guest.Stdio{}) }()
 		select {
 		case <-vm.Done():
 		case <-patient(t).Done():
 			t.Fatal("the VM is still there")
 		}
-		wantError(t, vm.Err(), "Kernel Offset")
+		check.ErrorSays(t, vm.Err(), "Kernel Offset")
 		if !strings.Contains(console.String(), "Kernel Offset") {
 			t.Errorf("the console has %q", &console)
 		}
@@ -272,7 +273,7 @@ func TestTheLargestShapeKeepsItsDisksInOrderThroughASleep(t *testing.T) {
 	want := ""
 	for i := 1; i < runtime.MaxDisks; i++ {
 		disk := newFile(t, mib)
-		must(disk.WriteAt(fmt.Appendf(nil, "%02d", i), 0))(t)
+		check.Get(disk.WriteAt(fmt.Appendf(nil, "%02d", i), 0))(t)
 		spec.Disks, want = append(spec.Disks, disk), want+fmt.Sprintf("%02d", i)
 	}
 	vm := boot(t, host, spec)
@@ -296,31 +297,31 @@ func TestTheLargestShapeKeepsItsDisksInOrderThroughASleep(t *testing.T) {
 
 	spec.Disks = append(spec.Disks, spec.Disks[1])
 	_, err := host.Boot(patient(t), spec)
-	wantError(t, err, "16 disks, not 17")
+	check.ErrorSays(t, err, "16 disks, not 17")
 }
 
 func TestABootThatFailsSaysWhy(t *testing.T) {
 	cfg := vmtest.Config(t)
 	host := vmtest.Open(t, cfg)
 	_, err := host.Boot(patient(t), newSpec(t, 16*mib))
-	wantError(t, err, "at least 80 MiB")
+	check.ErrorSays(t, err, "at least 80 MiB")
 
 	if host.Identity().Accel == "kvm" {
 		t.Skip("with this init, the trial boot would find that KVM does not work")
 	}
-	program := must(os.ReadFile(must(kernel.Load(cfg.Init))(t).Busybox))(t)
+	program := check.Get(os.ReadFile(check.Get(kernel.Load(cfg.Init))(t).Busybox))(t)
 	clear(program[24:32]) // the entry point, so that the kernel loses its first process at once
 	cfg.Dir, cfg.Init = t.TempDir(), filepath.Join(t.TempDir(), "init")
-	check(t, os.WriteFile(cfg.Init, program, 0o755))
+	check.OK(t, os.WriteFile(cfg.Init, program, 0o755))
 	_, err = vmtest.Open(t, cfg).Boot(patient(t), newSpec(t, 128*mib))
-	wantError(t, err, "its console ended with")
+	check.ErrorSays(t, err, "its console ended with")
 }
 
 func TestAStoredSnapshotOpens(t *testing.T) {
-	stored := must(os.ReadFile("testdata/snapshot-1.json"))(t)
+	stored := check.Get(os.ReadFile("testdata/snapshot-1.json"))(t)
 	var snap runtime.Snapshot
-	check(t, json.Unmarshal(stored, &snap))
-	if again := must(json.Marshal(&snap))(t); !bytes.Equal(again, bytes.TrimSpace(stored)) {
+	check.OK(t, json.Unmarshal(stored, &snap))
+	if again := check.Get(json.Marshal(&snap))(t); !bytes.Equal(again, bytes.TrimSpace(stored)) {
 		t.Errorf("it was read as %s", again)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 // machineCode is data that compresses like a guest's memory: this program, with each block made unique.
@@ -16,7 +18,7 @@ type machineCode struct {
 
 func newMachineCode(b *testing.B) *machineCode {
 	code, err := os.ReadFile("/proc/self/exe")
-	must(b, err)
+	check.OK(b, err)
 	return &machineCode{code: code[:len(code)&^(blockSize-1)]}
 }
 
@@ -74,9 +76,9 @@ func BenchmarkReader(b *testing.B) {
 	b.Run("open, ReadAt, close", func(b *testing.B) {
 		for b.Loop() {
 			r, err := s.Reader(b.Context(), id, "f")
-			must(b, err)
+			check.OK(b, err)
 			_, err = r.ReadAt(block, 0)
-			must(b, err)
+			check.OK(b, err)
 			r.Close()
 		}
 	})
@@ -88,7 +90,7 @@ func BenchmarkRefs_10000(b *testing.B) {
 	point(b, s, "apps/0", "")
 	dir := filepath.Join(string(at), "refs/apps")
 	for i := 1; i < 10000; i++ {
-		must(b, os.Link(dir+"/0.ref", fmt.Sprintf("%s/%d.ref", dir, i)))
+		check.OK(b, os.Link(dir+"/0.ref", fmt.Sprintf("%s/%d.ref", dir, i)))
 	}
 	for b.Loop() {
 		if names, err := s.Refs(b.Context(), "apps/"); err != nil || len(names) != 10000 {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/s3test"
 	"torpor/internal/testenv"
 )
@@ -19,9 +20,9 @@ func TestS3_HoldsNothingInTheClear(t *testing.T) {
 	at, _ := behindProxy(t)
 	s, secret := at.open(t), noise(1, blockSize)
 	id, _, err := s.Put(t.Context(), Image{Files: []Source{whole(secret)}, Meta: secret})
-	must(t, err)
+	check.OK(t, err)
 	_, err = at.open(t).SwapRef(t.Context(), "head", Ref{Manifest: id, Data: secret})
-	must(t, err)
+	check.OK(t, err)
 	sum := s.localManifest(id).packs[0].chunks[0].sum
 	stored, err := s.list(t.Context(), "")
 	if err != nil || len(stored) < 5 {
@@ -32,7 +33,7 @@ func TestS3_HoldsNothingInTheClear(t *testing.T) {
 			continue
 		}
 		data, _, err := s.get(t.Context(), o.name)
-		must(t, err)
+		check.OK(t, err)
 		for _, clear := range [][]byte{secret[100:132], sum[:], []byte(id), []byte("Nonce")} {
 			if bytes.Contains(data, clear) || strings.Contains(o.name, fmt.Sprintf("%.8x", sum)) {
 				t.Errorf("%s reveals %q", o.name, clear)
@@ -78,7 +79,7 @@ func TestS3_ReadsOutlastFaults(t *testing.T) {
 		proxy.Reset()
 		proxy.Inject(s3test.First(2, http.MethodGet, fault))
 		_, err := s.Manifest(t.Context(), id)
-		must(t, err)
+		check.OK(t, err)
 		proxy.Inject(s3test.First(2, http.MethodGet, fault))
 		expect(t, s, id, content)
 		if faults := proxy.Counts().Faults; faults != 4 {
@@ -107,7 +108,7 @@ func TestS3_AnOutageEndsInAnErrorAtTheDeadlineOrClose(t *testing.T) {
 	hurried.config.ReadDeadline = time.Second
 	proxy.Inject(s3test.Always(s3test.Alter))
 	_, err := brief.ReadAt(make([]byte, 1), 0)
-	wantError(t, err, context.DeadlineExceeded)
+	check.ErrorIs(t, err, context.DeadlineExceeded)
 	if hurried.Cached(id) {
 		t.Error("altered bytes entered the cache")
 	}
@@ -121,7 +122,7 @@ func TestS3_AnOutageEndsInAnErrorAtTheDeadlineOrClose(t *testing.T) {
 	}()
 	testenv.Eventually(t, "the read is waiting", func() bool { return patient.store.fetcher.demands.Load() > 0 })
 	patient.Close()
-	wantError(t, <-result, context.Canceled)
+	check.ErrorIs(t, <-result, context.Canceled)
 }
 
 func TestS3_ConditionalWritesKnowTheirOutcome(t *testing.T) {
@@ -131,14 +132,14 @@ func TestS3_ConditionalWritesKnowTheirOutcome(t *testing.T) {
 	for _, fault := range []s3test.Fault{s3test.LoseAnswer, s3test.LoseAnswer, s3test.Drop, s3test.Fail} {
 		proxy.Inject(s3test.First(1, http.MethodPut, fault))
 		version, err := s.SwapRef(t.Context(), "head", ref)
-		must(t, err)
+		check.OK(t, err)
 		if ref, err = s.Ref(t.Context(), "head"); err != nil || ref.Version != version {
 			t.Fatalf("fault %d: version %s, stored %s: %v", fault, version, ref.Version, err)
 		}
 	}
 	proxy.Inject(s3test.First(1, http.MethodPut, s3test.Conflict))
 	_, err := s.SwapRef(t.Context(), "head", ref)
-	wantError(t, err, ErrConflict)
+	check.ErrorIs(t, err, ErrConflict)
 
 	// A write is lost, and before its retry a new owner writes.
 	hook(s, func(op, _ string) error {
@@ -150,7 +151,7 @@ func TestS3_ConditionalWritesKnowTheirOutcome(t *testing.T) {
 		return errors.Join(err, errors.New("no answer"))
 	})
 	_, err = s.SwapRef(t.Context(), "head", ref)
-	wantError(t, err, ErrFenced)
+	check.ErrorIs(t, err, ErrFenced)
 }
 
 func TestS3_GCDistrustsDamagedListings(t *testing.T) {
@@ -183,7 +184,7 @@ func TestS3_ConcurrentReadersShareAFetch(t *testing.T) {
 	for range 8 {
 		group.Go(func() { expect(t, s, id, content) })
 	}
-	group.Go(func() { must(t, s.Prefetch(t.Context(), id)) })
+	group.Go(func() { check.OK(t, s.Prefetch(t.Context(), id)) })
 	group.Wait()
 	if counts := proxy.Counts(); counts.Down > 2<<20+4096 {
 		t.Errorf("2 MiB cost %+v", counts)
@@ -222,14 +223,14 @@ func TestS3_PrefetchBringsTheWorkingSetFirstInFewRequests(t *testing.T) {
 		t.Errorf("the working set cost %+v", counts)
 	}
 	cancel()
-	wantError(t, <-done, context.Canceled)
+	check.ErrorIs(t, <-done, context.Canceled)
 
 	proxy.Inject(nil)
 	s.Close()
 	s = at.open(t)
 	proxy.Reset()
-	must(t, s.Prefetch(t.Context(), id))
-	must(t, s.Prefetch(t.Context(), id))
+	check.OK(t, s.Prefetch(t.Context(), id))
+	check.OK(t, s.Prefetch(t.Context(), id))
 	expect(t, s, id, content)
 	if counts := proxy.Counts(); counts.Requests > 9 || !s.Cached(id) {
 		t.Errorf("16 MiB cost %+v", counts)

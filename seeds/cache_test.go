@@ -12,10 +12,12 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"torpor/internal/check"
 )
 
 func diskUse(t *testing.T, dir string) (n int64) {
-	must(t, filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+	check.OK(t, filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil && !info.IsDir() {
 			n += info.Size()
 		}
@@ -26,7 +28,7 @@ func diskUse(t *testing.T, dir string) (n int64) {
 
 func descriptorsIn(t *testing.T, dir string) (n int) {
 	links, err := filepath.Glob("/proc/self/fd/*")
-	must(t, err)
+	check.OK(t, err)
 	for _, link := range links {
 		if target, _ := os.Readlink(link); strings.HasPrefix(target, dir) {
 			n++
@@ -38,8 +40,8 @@ func descriptorsIn(t *testing.T, dir string) (n int) {
 // smallDisk is a directory that is full after that many bytes.
 func smallDisk(t *testing.T, size string) string {
 	dir := t.TempDir()
-	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
-	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	check.OK(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
+	t.Cleanup(func() { check.OK(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return dir
 }
 
@@ -55,7 +57,7 @@ func TestReader_CachedReadsDoNotAllocateOrKeepDescriptors(t *testing.T) {
 		t.Errorf("%d descriptors while open, %d after", held, left)
 	}
 	_, err := r.ReadAt(block, 0)
-	wantError(t, err, fs.ErrClosed)
+	check.ErrorIs(t, err, fs.ErrClosed)
 }
 
 func TestCache_StaysInItsBoundUnderConcurrentReads(t *testing.T) {
@@ -83,7 +85,7 @@ func TestCache_StaysInItsBoundUnderConcurrentReads(t *testing.T) {
 	if used := diskUse(t, s.config.CacheDir); used > limit || used == 0 {
 		t.Errorf("the cache holds %d bytes", used)
 	}
-	wantError(t, s.Prefetch(t.Context(), id), errCacheTooSmall)
+	check.ErrorIs(t, s.Prefetch(t.Context(), id), errCacheTooSmall)
 }
 
 func TestEvict_TakesTheLeastRecentlyUsedThatIsNotOpen(t *testing.T) {
@@ -93,7 +95,7 @@ func TestEvict_TakesTheLeastRecentlyUsedThatIsNotOpen(t *testing.T) {
 		ids = append(ids, mustPut(t, s, whole(noise(seed, 1<<20))))
 	}
 	_, err := open(t, s, ids[0]).ReadAt(make([]byte, 1), 0)
-	must(t, err)
+	check.OK(t, err)
 	if freed := s.Evict(1 << 20); freed < 1<<20 || !s.Cached(ids[0]) || s.Cached(ids[1]) || !s.Cached(ids[2]) {
 		t.Errorf("freed %d bytes, of the wrong image", freed)
 	}
@@ -108,7 +110,7 @@ func TestCache_SurvivesARestartButTrustsOnlySyncedFiles(t *testing.T) {
 	s.tasks.Wait()
 	unsynced := mustPut(t, s, whole(noise(2, 1<<20)))
 	for seg := range s.cache.pending {
-		must(t, os.WriteFile(seg.path, make([]byte, seg.Len), 0o600))
+		check.OK(t, os.WriteFile(seg.path, make([]byte, seg.Len), 0o600))
 	}
 	s = at.open(t, func(c *Config) { *c = s.config })
 	if !s.Cached(synced) || s.Cached(unsynced) {
@@ -125,7 +127,7 @@ func TestCache_FetchesAgainWhatWasRemovedOrCutShort(t *testing.T) {
 		s.cache.commit()
 		files, _ := filepath.Glob(s.config.CacheDir + "/*-*")
 		for _, name := range files {
-			must(t, harm(name))
+			check.OK(t, harm(name))
 		}
 		expect(t, s, id, content)
 	}
@@ -136,7 +138,7 @@ func TestCache_ServesRightBytesFromAFullDisk(t *testing.T) {
 	s := at.open(t, func(c *Config) { c.CacheDir = dir })
 	id := mustPut(t, s, whole(content))
 	expect(t, s, id, content)
-	wantError(t, s.Prefetch(t.Context(), id), syscall.ENOSPC)
+	check.ErrorIs(t, s.Prefetch(t.Context(), id), syscall.ENOSPC)
 	s.Close()
 	expect(t, at.open(t, func(c *Config) { c.CacheDir = dir }), id, content)
 }
@@ -147,7 +149,7 @@ func TestPut_FailsCleanlyOnAFullStore(t *testing.T) {
 	id := mustPut(t, s, whole(content))
 	point(t, s, "head", id)
 	_, _, err := s.Put(t.Context(), Image{Files: []Source{whole(noise(2, 3<<20))}})
-	wantError(t, err, syscall.ENOSPC)
+	check.ErrorIs(t, err, syscall.ENOSPC)
 	if left := diskUse(t, string(at)+"/tmp"); left > 0 {
 		t.Errorf("%d bytes were left behind", left)
 	}
@@ -158,7 +160,7 @@ func TestGC_MakesRoomOnAFullStore(t *testing.T) {
 	at := place(smallDisk(t, "3m"))
 	s := at.open(t, withoutGrace)
 	mustPut(t, s, whole(noise(1, 1<<20)))
-	wantError(t, os.WriteFile(string(at)+"/filler", make([]byte, 3<<20), 0o600), syscall.ENOSPC)
+	check.ErrorIs(t, os.WriteFile(string(at)+"/filler", make([]byte, 3<<20), 0o600), syscall.ENOSPC)
 	if report := collect(t, s); report.FreedBytes < 1<<20 {
 		t.Errorf("%+v", report)
 	}
@@ -170,16 +172,16 @@ func TestReader_ReportsDamageAndNeverZeros(t *testing.T) {
 	id := mustPut(t, writer, whole(content))
 	path := filepath.Join(string(at), writer.localManifest(id).packs[0].name())
 	data, err := os.ReadFile(path)
-	must(t, err)
+	check.OK(t, err)
 	data[100] ^= 1
-	must(t, os.WriteFile(path, data, 0o600))
+	check.OK(t, os.WriteFile(path, data, 0o600))
 	r, block := open(t, at.open(t), id), make([]byte, blockSize)
 	_, err = r.ReadAt(block, 0)
-	wantError(t, err, ErrCorrupt)
+	check.ErrorIs(t, err, ErrCorrupt)
 	if _, err = r.ReadAt(block, 1<<20); err != nil || !bytes.Equal(block, content[1<<20:][:blockSize]) {
 		t.Errorf("a sound chunk of the same pack: %v", err)
 	}
-	must(t, os.Remove(path))
+	check.OK(t, os.Remove(path))
 	_, err = r.ReadAt(block, 0)
-	wantError(t, err, ErrNotFound)
+	check.ErrorIs(t, err, ErrNotFound)
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 // fixtureContent is file "f" of the image that ref apps/example names, in testdata.
@@ -27,20 +29,20 @@ func expectFixture(t *testing.T, s *Store) {
 
 func TestFormat_OpensAVersion1Directory(t *testing.T) {
 	at := inDirectory(t)
-	must(t, os.CopyFS(string(at), os.DirFS("testdata/directory-v1")))
+	check.OK(t, os.CopyFS(string(at), os.DirFS("testdata/directory-v1")))
 	expectFixture(t, at.open(t))
 }
 
 func TestFormat_OpensAVersion1Bucket(t *testing.T) {
 	at, _ := behindProxy(t)
 	s, fixture := at.open(t), &directory{filepath.Join(t.TempDir(), "copy")}
-	must(t, os.CopyFS(fixture.root, os.DirFS("testdata/bucket-v1")))
+	check.OK(t, os.CopyFS(fixture.root, os.DirFS("testdata/bucket-v1")))
 	files, err := fixture.walk(t.Context(), "", "", nil)
-	must(t, err)
+	check.OK(t, err)
 	for _, o := range files {
 		data, _, err := fixture.get(t.Context(), o.name)
-		must(t, err)
-		must(t, s.objects.put(t.Context(), o.name, data))
+		check.OK(t, err)
+		check.OK(t, s.objects.put(t.Context(), o.name, data))
 	}
 	expectFixture(t, at.open(t))
 }
@@ -49,24 +51,24 @@ func TestFormat_RefusesNewerVersions(t *testing.T) {
 	at, newer := inDirectory(t), []byte(`{"Format": 2, "Fence": "of another type"}`)
 	s, manifest := at.open(t), []byte(manifestMagic+"\x02")
 	for _, name := range []string{formatName, ledgerName, "refs/a.ref"} {
-		must(t, s.objects.put(t.Context(), name, newer))
+		check.OK(t, s.objects.put(t.Context(), name, newer))
 	}
-	must(t, s.objects.put(t.Context(), idOf(manifest).name(), manifest))
+	check.OK(t, s.objects.put(t.Context(), idOf(manifest).name(), manifest))
 	_, err := Open(t.Context(), at.config(t))
-	wantError(t, err, ErrNewer)
+	check.ErrorIs(t, err, ErrNewer)
 	_, err = s.Ref(t.Context(), "a")
-	wantError(t, err, ErrNewer)
+	check.ErrorIs(t, err, ErrNewer)
 	_, err = s.GC(t.Context())
-	wantError(t, err, ErrNewer)
+	check.ErrorIs(t, err, ErrNewer)
 	_, err = s.Manifest(t.Context(), idOf(manifest))
-	wantError(t, err, ErrNewer)
+	check.ErrorIs(t, err, ErrNewer)
 }
 
 func FuzzManifest(f *testing.F) {
 	names, _ := filepath.Glob("testdata/directory-v1/manifests/*")
 	for _, name := range names {
 		data, err := os.ReadFile(name)
-		must(f, err)
+		check.OK(f, err)
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

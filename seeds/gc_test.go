@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -66,9 +67,9 @@ func hook(s *Store, before func(op, name string) error) {
 // age makes a directory's objects older than the grace period, for the nodes too.
 func age(t *testing.T, at place, nodes ...*Store) {
 	files, err := filepath.Glob(string(at) + "/*/*")
-	must(t, err)
+	check.OK(t, err)
 	for _, name := range files {
-		must(t, os.Chtimes(name, time.Time{}, time.Now().Add(-2*time.Hour)))
+		check.OK(t, os.Chtimes(name, time.Time{}, time.Now().Add(-2*time.Hour)))
 	}
 	for _, s := range nodes {
 		s.holds.mu.Lock()
@@ -87,7 +88,7 @@ func TestGC_DeletesOnlyWhatNothingReaches(t *testing.T) {
 		base, keptByManifest, keptByRef, reading, garbage := ids[0], ids[1], ids[2], ids[3], ids[4]
 		src, content := scatter(base, noise(0, 1<<20), 3, 1)
 		head, _, err := s.Put(t.Context(), Image{Files: []Source{src}, Keep: []ID{keptByManifest}})
-		must(t, err)
+		check.OK(t, err)
 		point(t, s, "head", head, keptByRef)
 		r := open(t, s, reading)
 		if report := collect(t, at.open(t)); report.Deleted > 0 {
@@ -103,10 +104,10 @@ func TestGC_DeletesOnlyWhatNothingReaches(t *testing.T) {
 		}
 		for _, id := range []ID{base, garbage} {
 			_, err := s.Manifest(t.Context(), id)
-			wantError(t, err, ErrNotFound)
+			check.ErrorIs(t, err, ErrNotFound)
 		}
 		r.Close()
-		must(t, s.DeleteRef(t.Context(), "head"))
+		check.OK(t, s.DeleteRef(t.Context(), "head"))
 		collect(t, s)
 		if usage, err := s.Usage(t.Context()); err != nil || usage.StoredBytes > 0 || usage.CacheBytes > 0 {
 			t.Errorf("with no refs: %+v, %v", usage, err)
@@ -161,7 +162,7 @@ func TestGC_RacesWithReuseAtEveryStep(t *testing.T) {
 				if raced = ops > step; raced && err == nil {
 					expect(t, at.open(t), id, content)
 				} else if raced {
-					wantError(t, err, ErrNotFound)
+					check.ErrorIs(t, err, ErrNotFound)
 				}
 			}
 			if rescues < 3 || losses < 3 {
@@ -182,7 +183,7 @@ func TestPut_FailsIfItOutlastedItsPacks(t *testing.T) {
 		return nil
 	})
 	_, _, err := writer.Put(t.Context(), Image{Files: []Source{whole(noise(1, 9000))}})
-	wantError(t, err, ErrNotFound)
+	check.ErrorIs(t, err, ErrNotFound)
 }
 
 func TestGC_SparesWhatAnotherNodeIsReading(t *testing.T) {
@@ -216,11 +217,11 @@ func TestGC_DeletesNothingWithoutEvidence(t *testing.T) {
 		"a ref cannot be read":       fail("get", refDir),
 		"a manifest cannot be read":  fail("get", manifestDir),
 		"the ledger cannot be saved": fail("swap", ledgerName),
-		"a manifest is missing":      func(t *testing.T, s *Store, id ID) { must(t, s.remove(t.Context(), id.name())) },
-		"the refs are missing":       func(t *testing.T, s *Store, _ ID) { must(t, os.RemoveAll(s.config.Location+"/refs")) },
-		"a ref is empty":             func(t *testing.T, s *Store, _ ID) { must(t, s.objects.put(t.Context(), "refs/head.ref", nil)) },
+		"a manifest is missing":      func(t *testing.T, s *Store, id ID) { check.OK(t, s.remove(t.Context(), id.name())) },
+		"the refs are missing":       func(t *testing.T, s *Store, _ ID) { check.OK(t, os.RemoveAll(s.config.Location+"/refs")) },
+		"a ref is empty":             func(t *testing.T, s *Store, _ ID) { check.OK(t, s.objects.put(t.Context(), "refs/head.ref", nil)) },
 		"a ref was renamed": func(t *testing.T, s *Store, _ ID) {
-			must(t, os.Rename(s.config.Location+"/refs/head.ref", s.config.Location+"/refs/head.old"))
+			check.OK(t, os.Rename(s.config.Location+"/refs/head.ref", s.config.Location+"/refs/head.old"))
 		},
 		"a listed ref is never there": func(_ *testing.T, s *Store, _ ID) {
 			hook(s, func(_, name string) error {
@@ -252,9 +253,9 @@ func TestGC_FinishesWhatAnInterruptedOneDoomed(t *testing.T) {
 	id := mustPut(t, s, whole(noise(1, 9000)))
 	age(t, at, s)
 	_, dead, err := interrupted.condemn(t.Context())
-	must(t, err)
+	check.OK(t, err)
 	_, err = s.SwapRef(t.Context(), "head", Ref{Manifest: id})
-	wantError(t, err, ErrNotFound)
+	check.ErrorIs(t, err, ErrNotFound)
 	if report := collect(t, s); report.Deleted != 2 || len(dead) != 2 {
 		t.Errorf("%+v", report)
 	}

@@ -2,13 +2,13 @@ package seeds
 
 import (
 	"bytes"
-	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/s3test"
 	"torpor/internal/testenv"
 )
@@ -32,7 +32,7 @@ func (p place) open(t testing.TB, options ...func(*Config)) *Store {
 		option(&config)
 	}
 	s, err := Open(t.Context(), config)
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { s.Close() })
 	return s
 }
@@ -56,20 +56,6 @@ func onEachStore(t *testing.T, test func(*testing.T, place)) {
 	})
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got error %v, want %v", err, want)
-	}
-}
-
 // noise does not compress.
 func noise(seed uint64, n int) []byte {
 	data := make([]byte, n)
@@ -84,7 +70,7 @@ func whole(data []byte) Source {
 func putStats(t testing.TB, s *Store, files ...Source) (ID, PutStats) {
 	t.Helper()
 	id, stats, err := s.Put(t.Context(), Image{Files: files})
-	must(t, err)
+	check.OK(t, err)
 	return id, stats
 }
 
@@ -99,20 +85,20 @@ func point(t testing.TB, s *Store, name string, id ID, keep ...ID) {
 	t.Helper()
 	old, _ := s.Ref(t.Context(), name)
 	_, err := s.SwapRef(t.Context(), name, Ref{Manifest: id, Keep: keep, Version: old.Version})
-	must(t, err)
+	check.OK(t, err)
 }
 
 func collect(t testing.TB, s *Store) Report {
 	t.Helper()
 	report, err := s.GC(t.Context())
-	must(t, err)
+	check.OK(t, err)
 	return report
 }
 
 func open(t testing.TB, s *Store, id ID) *Reader {
 	t.Helper()
 	r, err := s.Reader(t.Context(), id, "f")
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { r.Close() })
 	return r
 }
@@ -123,7 +109,7 @@ func expect(t testing.TB, s *Store, id ID, want []byte) {
 	defer r.Close()
 	got := bytes.Repeat([]byte{0xAA}, int(r.Size()))
 	_, err := r.ReadAt(got, 0)
-	must(t, err)
+	check.OK(t, err)
 	if !bytes.Equal(got, want) {
 		t.Fatalf("manifest %.12s does not hold what was Put", id)
 	}

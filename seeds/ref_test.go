@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 func TestSwapRef_ChecksVersionAndFence(t *testing.T) {
@@ -16,25 +18,25 @@ func TestSwapRef_ChecksVersionAndFence(t *testing.T) {
 			return err
 		}
 		_, err := s.Ref(ctx, "apps/a")
-		wantError(t, err, ErrNotFound)
+		check.ErrorIs(t, err, ErrNotFound)
 		ref := Ref{Manifest: mustPut(t, s), Fence: 2, Data: []byte{0, 255}}
 		first, err := s.SwapRef(ctx, "apps/a", ref)
-		must(t, err)
+		check.OK(t, err)
 		got, err := at.open(t).Ref(ctx, "apps/a")
 		if err != nil || got.Version != first || got.Manifest != ref.Manifest || got.Fence != 2 || !slices.Equal(got.Data, ref.Data) {
 			t.Fatalf("%+v: %v", got, err)
 		}
-		wantError(t, swap(ref), ErrConflict)
-		wantError(t, swap(Ref{Fence: 1, Version: first}), ErrFenced)
-		wantError(t, swap(Ref{Fence: 1, Version: "stale"}), ErrFenced)
-		wantError(t, swap(Ref{Fence: 2, Version: first, Keep: []ID{idOf(nil)}}), ErrNotFound)
-		must(t, swap(got))
-		wantError(t, swap(got), ErrConflict) // the content is the same, but it was written again
-		must(t, s.DeleteRef(ctx, "apps/a"))
-		must(t, s.DeleteRef(ctx, "apps/a"))
-		wantError(t, swap(got), ErrConflict)
+		check.ErrorIs(t, swap(ref), ErrConflict)
+		check.ErrorIs(t, swap(Ref{Fence: 1, Version: first}), ErrFenced)
+		check.ErrorIs(t, swap(Ref{Fence: 1, Version: "stale"}), ErrFenced)
+		check.ErrorIs(t, swap(Ref{Fence: 2, Version: first, Keep: []ID{idOf(nil)}}), ErrNotFound)
+		check.OK(t, swap(got))
+		check.ErrorIs(t, swap(got), ErrConflict) // the content is the same, but it was written again
+		check.OK(t, s.DeleteRef(ctx, "apps/a"))
+		check.OK(t, s.DeleteRef(ctx, "apps/a"))
+		check.ErrorIs(t, swap(got), ErrConflict)
 		_, err = s.objects.swap(ctx, "refs/apps/a.ref", []byte("x"), first)
-		wantError(t, err, ErrConflict)
+		check.ErrorIs(t, err, ErrConflict)
 	})
 }
 
@@ -71,7 +73,7 @@ func TestRefs_ListsByPrefix(t *testing.T) {
 		for _, name := range names {
 			point(t, s, name, "")
 		}
-		must(t, s.DeleteRef(t.Context(), names[5]))
+		check.OK(t, s.DeleteRef(t.Context(), names[5]))
 		for prefix, want := range map[string][]string{"": names[:5], "a/": names[1:4], "a/b/": names[2:3], "a.": nil, "cer": names[4:5], "gone/": nil, "none/": nil} {
 			if got, err := s.Refs(t.Context(), prefix); err != nil || !slices.Equal(got, want) {
 				t.Errorf("Refs(%q) = %q, %v", prefix, got, err)

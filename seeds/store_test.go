@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"torpor/internal/check"
 )
 
 // scatter changes n blocks of a copy of content, evenly apart.
@@ -27,13 +29,13 @@ func TestPut_KeepsFilesAndMeta(t *testing.T) {
 		s, content := at.open(t), noise(1, 9<<20+123)
 		kept := mustPut(t, s)
 		id, stats, err := s.Put(t.Context(), Image{Files: []Source{whole(content), {Name: "empty"}}, Meta: []byte("meta"), Keep: []ID{kept}})
-		must(t, err)
+		check.OK(t, err)
 		if !s.Cached(id) || stats.FileBytes["f"] < int64(len(content)) || stats.NewBytes <= stats.FileBytes["f"] {
 			t.Errorf("cached: %v, stats: %+v", s.Cached(id), stats)
 		}
 		other := at.open(t)
 		m, err := other.Manifest(t.Context(), id)
-		must(t, err)
+		check.OK(t, err)
 		size, _ := m.Size("f")
 		if string(m.Meta) != "meta" || !slices.Equal(m.Names(), []string{"f", "empty"}) || size != int64(len(content)) || m.Keep[0] != kept {
 			t.Errorf("manifest: %q %v %d %v", m.Meta, m.Names(), size, m.Keep)
@@ -43,10 +45,10 @@ func TestPut_KeepsFilesAndMeta(t *testing.T) {
 		}
 		expect(t, other, id, content)
 		_, err = other.Reader(t.Context(), id, "absent")
-		wantError(t, err, ErrNotFound)
+		check.ErrorIs(t, err, ErrNotFound)
 		for _, absent := range []ID{idOf(nil), "", "../format"} {
 			_, err = other.Manifest(t.Context(), absent)
-			wantError(t, err, ErrNotFound)
+			check.ErrorIs(t, err, ErrNotFound)
 		}
 	})
 }
@@ -82,7 +84,7 @@ func TestPut_HolesAndZerosCostNothing(t *testing.T) {
 	r, got := open(t, at.open(t), id), noise(1, 1<<20)
 	proxy.Reset()
 	_, err := r.ReadAt(got, size/2)
-	must(t, err)
+	check.OK(t, err)
 	if !bytes.Equal(got, make([]byte, len(got))) || proxy.Counts().Requests > 0 {
 		t.Errorf("a hole was not zeros, or cost %d requests", proxy.Counts().Requests)
 	}
@@ -165,7 +167,7 @@ func TestStore_FilesAreOwnerOnly(t *testing.T) {
 	point(t, s, "a/b/c", mustPut(t, s, whole(noise(1, 9000))))
 	s.Close()
 	for _, root := range []string{s.config.Location, s.config.CacheDir} {
-		must(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+		check.OK(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 			if err == nil && info.Mode()&0o077 != 0 {
 				t.Errorf("%s has mode %v", path, info.Mode())
 			}
@@ -187,13 +189,13 @@ func TestVerify_FindsDamageThatTheCacheHides(t *testing.T) {
 			t.Fatalf("%+v: %v", report, err)
 		}
 		data, _, err := s.get(t.Context(), packs[0])
-		must(t, err)
+		check.OK(t, err)
 		data[len(data)/2] ^= 1
-		must(t, s.objects.put(t.Context(), packs[0], data))
-		must(t, s.remove(t.Context(), packs[1]))
-		must(t, s.objects.put(t.Context(), packs[2], data[:100]))
+		check.OK(t, s.objects.put(t.Context(), packs[0], data))
+		check.OK(t, s.remove(t.Context(), packs[1]))
+		check.OK(t, s.objects.put(t.Context(), packs[2], data[:100]))
 		report, err := s.Verify(t.Context())
-		wantError(t, err, ErrCorrupt)
+		check.ErrorIs(t, err, ErrCorrupt)
 		for i, name := range packs {
 			if strings.Contains(strings.Join(report.Problems, "\n"), name) != (i < 3) {
 				t.Errorf("pack %d, %s: the problems are %q", i, name, report.Problems)
@@ -204,7 +206,7 @@ func TestVerify_FindsDamageThatTheCacheHides(t *testing.T) {
 
 func TestOpen_RefusesBadLocations(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(file, nil, 0o600))
+	check.OK(t, os.WriteFile(file, nil, 0o600))
 	for _, location := range []place{"", "s3://", "gs://bucket/x", place(file)} {
 		if s, err := Open(t.Context(), location.config(t)); err == nil {
 			s.Close()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
 	"torpor/state"
@@ -18,17 +19,10 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func create(t testing.TB, c *state.Catalog, name string) *app.Record {
 	t.Helper()
 	rec := &app.Record{ID: app.NewID(), Name: name, Node: "one", Fence: 1}
-	must(t, c.Create(t.Context(), rec))
+	check.OK(t, c.Create(t.Context(), rec))
 	return rec
 }
 
@@ -49,17 +43,17 @@ func TestNamesDomainsAndPortsAreUniqueUntilRemoved(t *testing.T) {
 		func(r *app.Record) { r.Ports = []app.TCPPort{{Listen: netip.MustParseAddrPort("127.0.0.1:5432")}} },
 	}
 	for i, wish := range wishes {
-		must(t, update(t, c, shop.ID, wish))
+		check.OK(t, update(t, c, shop.ID, wish))
 		if err := update(t, c, blog.ID, wish); !errors.Is(err, app.ErrExists) {
 			t.Errorf("wish %d was granted twice: %v", i, err)
 		}
 	}
-	must(t, update(t, c, shop.ID, func(r *app.Record) { r.Removed = time.Now() }))
+	check.OK(t, update(t, c, shop.ID, func(r *app.Record) { r.Removed = time.Now() }))
 	if c.ByName("shop") != nil || c.ByDomain("shop.example") != nil || c.ByID(shop.ID) == nil {
 		t.Error("a removed app should be found by its ID only")
 	}
 	for _, wish := range wishes {
-		must(t, update(t, c, blog.ID, wish))
+		check.OK(t, update(t, c, blog.ID, wish))
 	}
 	if c.ByName("shop").ID != blog.ID || c.ByDomain("shop.example").ID != blog.ID || c.ByName("blog") != nil {
 		t.Error("the indexes did not follow the change")
@@ -82,7 +76,7 @@ func TestConcurrentUpdatesFromTwoNodesAreAllKeptAndSeenInOrder(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	must(t, watcher.CatchUp(t.Context()))
+	check.OK(t, watcher.CatchUp(t.Context()))
 	if len(seen) != 41 {
 		t.Fatalf("saw %d changes, want 41", len(seen))
 	}
@@ -96,7 +90,7 @@ func TestConcurrentUpdatesFromTwoNodesAreAllKeptAndSeenInOrder(t *testing.T) {
 func TestARefusedUpdateChangesNothing(t *testing.T) {
 	c := statetest.Catalog(t)
 	rec := create(t, c, "shop")
-	must(t, update(t, c, rec.ID, func(r *app.Record) { r.Domains = []string{"a.example"} }))
+	check.OK(t, update(t, c, rec.ID, func(r *app.Record) { r.Domains = []string{"a.example"} }))
 	refusal := errors.New("no")
 	_, err := c.Update(t.Context(), rec.ID, func(r *app.Record) error {
 		r.Domains[0] = "b.example"
@@ -114,13 +108,13 @@ func TestEventsAreOrderedBoundedAndPurged(t *testing.T) {
 		c.AddEvent(rec.ID, app.Event{Kind: "wake", Message: fmt.Sprint(i)})
 	}
 	events, err := c.Events(t.Context(), rec.ID)
-	must(t, err)
+	check.OK(t, err)
 	if len(events) != 200 || events[0].Message != "100" || events[199].Message != "299" {
 		t.Errorf("got %d events, from %v", len(events), events[0])
 	}
-	must(t, c.Purge(t.Context(), rec.ID))
+	check.OK(t, c.Purge(t.Context(), rec.ID))
 	events, err = c.Events(t.Context(), rec.ID)
-	must(t, err)
+	check.OK(t, err)
 	if len(events) != 0 || len(c.All()) != 0 {
 		t.Errorf("%d events and %d apps are left", len(events), len(c.All()))
 	}
@@ -129,7 +123,7 @@ func TestEventsAreOrderedBoundedAndPurged(t *testing.T) {
 func TestTokensAreHashedAndRevocable(t *testing.T) {
 	c := statetest.Catalog(t)
 	_, secret, err := c.CreateToken(t.Context(), "ci", "shop")
-	must(t, err)
+	check.OK(t, err)
 	if token := c.Authenticate(secret); token == nil || token.PreviewsOf != "shop" {
 		t.Fatalf("got %v", token)
 	}
@@ -145,7 +139,7 @@ func TestTokensAreHashedAndRevocable(t *testing.T) {
 	if _, _, err := c.CreateToken(t.Context(), "ci", ""); !errors.Is(err, app.ErrExists) {
 		t.Errorf("a second token of that name: %v", err)
 	}
-	must(t, c.RevokeToken(t.Context(), "ci"))
+	check.OK(t, c.RevokeToken(t.Context(), "ci"))
 	if c.Authenticate(secret) != nil || len(c.Tokens()) != 0 {
 		t.Error("the token outlived its revocation")
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
 	"torpor/seeds"
@@ -34,7 +35,7 @@ var errStoreDown = errors.New("the store is down")
 
 func newMirror(t testing.TB) *faultyMirror {
 	store, err := seeds.Open(t.Context(), seeds.Config{Location: t.TempDir(), CacheDir: t.TempDir(), Log: quiet})
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { store.Close() })
 	return &faultyMirror{StoreMirror: state.StoreMirror{Store: store}}
 }
@@ -57,12 +58,12 @@ func TestAnEmptyRedisIsRebuiltFromTheStore(t *testing.T) {
 	mirror := newMirror(t)
 	before := statetest.Open(t, statetest.Redis(t).URL(), mirror)
 	create(t, before, "shop")
-	must(t, before.Purge(t.Context(), create(t, before, "purged").ID))
+	check.OK(t, before.Purge(t.Context(), create(t, before, "purged").ID))
 	_, kept, err := before.CreateToken(t.Context(), "kept", "")
-	must(t, err)
+	check.OK(t, err)
 	_, revoked, err := before.CreateToken(t.Context(), "revoked", "")
-	must(t, err)
-	must(t, before.RevokeToken(t.Context(), "revoked"))
+	check.OK(t, err)
+	check.OK(t, before.RevokeToken(t.Context(), "revoked"))
 
 	empty := statetest.Redis(t).URL()
 	mirror.down.Store(true)
@@ -85,24 +86,24 @@ func TestAnEmptyRedisIsRebuiltFromTheStore(t *testing.T) {
 func TestTheMirrorKeepsGenerationsAndMakesUpForAnOutage(t *testing.T) {
 	mirror := newMirror(t)
 	generation, _, err := mirror.Store.Put(t.Context(), seeds.Image{Meta: []byte("seed")})
-	must(t, err)
+	check.OK(t, err)
 	url := statetest.Redis(t).URL()
 	crashed := statetest.Open(t, url, mirror)
 	rec := create(t, crashed, "shop")
 	mirror.down.Store(true)
-	must(t, update(t, crashed, rec.ID, func(r *app.Record) { r.Release.Generation = string(generation) }))
-	must(t, crashed.Close())
+	check.OK(t, update(t, crashed, rec.ID, func(r *app.Record) { r.Release.Generation = string(generation) }))
+	check.OK(t, crashed.Close())
 
 	mirror.down.Store(false)
 	c := statetest.Open(t, url, mirror)
-	must(t, c.FlushMirror(t.Context()))
+	check.OK(t, c.FlushMirror(t.Context()))
 	ref, err := mirror.Store.Ref(t.Context(), "records/apps/"+rec.ID)
-	must(t, err)
+	check.OK(t, err)
 	if !slices.Equal(ref.Keep, []seeds.ID{generation}) {
 		t.Errorf("the ref keeps %v", ref.Keep)
 	}
-	must(t, update(t, c, rec.ID, func(r *app.Record) { r.Changed = true }))
-	must(t, c.FlushMirror(t.Context()))
+	check.OK(t, update(t, c, rec.ID, func(r *app.Record) { r.Changed = true }))
+	check.OK(t, c.FlushMirror(t.Context()))
 	if again, _ := mirror.Store.Ref(t.Context(), "records/apps/"+rec.ID); again.Version != ref.Version {
 		t.Error("a change of Changed alone went to the store")
 	}
@@ -126,19 +127,19 @@ func TestNodesAgreeWhateverRedisLoses(t *testing.T) {
 		c, name := nodes[random.IntN(len(nodes))], fmt.Sprint("app-", random.IntN(8))
 		switch random.IntN(12) {
 		case 0:
-			must(t, c.Client().FlushAll(t.Context()).Err())
+			check.OK(t, c.Client().FlushAll(t.Context()).Err())
 		case 1:
-			must(t, c.Client().XTrimMaxLen(t.Context(), "torpor:log", 0).Err())
+			check.OK(t, c.Client().XTrimMaxLen(t.Context(), "torpor:log", 0).Err())
 		default:
 			if want[name]++; want[name] == 1 {
-				must(t, c.Create(t.Context(), &app.Record{ID: name, Name: name, Fence: 1}))
+				check.OK(t, c.Create(t.Context(), &app.Record{ID: name, Name: name, Fence: 1}))
 			} else {
-				must(t, update(t, c, name, func(r *app.Record) { r.Fence++ }))
+				check.OK(t, update(t, c, name, func(r *app.Record) { r.Fence++ }))
 			}
 		}
 	}
 	for i, c := range append(nodes, statetest.Open(t, url, mirror)) {
-		must(t, c.CatchUp(t.Context()))
+		check.OK(t, c.CatchUp(t.Context()))
 		got := map[string]uint64{}
 		for _, rec := range c.All() {
 			got[rec.Name] = rec.Fence
@@ -152,20 +153,20 @@ func TestNodesAgreeWhateverRedisLoses(t *testing.T) {
 func TestAnIdleNodeRefillsAnEmptiedRedis(t *testing.T) {
 	c := statetest.Catalog(t)
 	create(t, c, "shop")
-	must(t, c.Client().FlushAll(t.Context()).Err())
+	check.OK(t, c.Client().FlushAll(t.Context()).Err())
 	testenv.Eventually(t, "Redis has the app again", func() bool { return c.Client().HLen(t.Context(), "torpor:entries").Val() == 1 })
 }
 
 func TestTheFirstFormatIsReadAndANewerOneRefused(t *testing.T) {
 	stored, err := os.ReadFile(filepath.Join("testdata", "entry-1.json"))
-	must(t, err)
+	check.OK(t, err)
 	mirror := newMirror(t)
-	must(t, mirror.Put(t.Context(), "apps/k3v7q2m9x4b6n8c5", 1, stored, nil))
+	check.OK(t, mirror.Put(t.Context(), "apps/k3v7q2m9x4b6n8c5", 1, stored, nil))
 	rec := statetest.Open(t, statetest.Redis(t).URL(), mirror).ByDomain("shop.example")
 	if rec == nil || rec.Release.Config.Memory != 256*app.MiB || rec.Release.Config.Idle.Pause != app.Duration(30*time.Second) {
 		t.Errorf("got %+v", rec)
 	}
-	must(t, mirror.Put(t.Context(), "apps/k3v7q2m9x4b6n8c5", 2, []byte(strings.Replace(string(stored), `"format":1`, `"format":2`, 1)), nil))
+	check.OK(t, mirror.Put(t.Context(), "apps/k3v7q2m9x4b6n8c5", 2, []byte(strings.Replace(string(stored), `"format":1`, `"format":2`, 1)), nil))
 	_, err = state.Open(t.Context(), state.Config{URL: statetest.Redis(t).URL(), Mirror: mirror, Log: quiet})
 	if err == nil || !strings.Contains(err.Error(), "newer Torpor") {
 		t.Errorf("got %v", err)

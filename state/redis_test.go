@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
 	"torpor/state"
@@ -24,7 +25,7 @@ import (
 func TestTheChildIsRestartedWithEveryWrite(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), strings.Repeat("longer than a socket's path ", 6))
 	child, err := state.StartRedis(t.Context(), dir, quiet)
-	must(t, err)
+	check.OK(t, err)
 	defer child.Close()
 	c := statetest.Open(t, child.URL(), nil)
 	create(t, c, "shop")
@@ -33,9 +34,9 @@ func TestTheChildIsRestartedWithEveryWrite(t *testing.T) {
 		t.Errorf("it listens on port %q", port)
 	}
 	pid, err := strconv.Atoi(info.Item("Server", "process_id"))
-	must(t, err)
-	must(t, c.Close())
-	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	check.OK(t, err)
+	check.OK(t, c.Close())
+	check.OK(t, syscall.Kill(pid, syscall.SIGKILL))
 	testenv.Eventually(t, "Redis is back", func() bool {
 		c, err = state.Open(t.Context(), state.Config{URL: child.URL(), Log: quiet})
 		return err == nil
@@ -51,17 +52,17 @@ func TestATornLogLosesNoApp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir, mirror := t.TempDir(), newMirror(t)
 			child, err := state.StartRedis(t.Context(), dir, quiet)
-			must(t, err)
+			check.OK(t, err)
 			c := statetest.Open(t, child.URL(), mirror)
 			create(t, c, "shop")
-			must(t, errors.Join(c.Close(), child.Close()))
+			check.OK(t, errors.Join(c.Close(), child.Close()))
 			log, err := os.OpenFile(filepath.Join(dir, "appendonlydir", "appendonly.aof.1.incr.aof"), os.O_WRONLY|os.O_APPEND, 0)
-			must(t, err)
+			check.OK(t, err)
 			_, err = log.WriteString(tail)
-			must(t, errors.Join(err, log.Close()))
+			check.OK(t, errors.Join(err, log.Close()))
 
 			child, err = state.StartRedis(t.Context(), dir, quiet)
-			must(t, err)
+			check.OK(t, err)
 			defer child.Close()
 			if statetest.Open(t, child.URL(), mirror).ByName("shop") == nil {
 				t.Error("the app is lost")
@@ -73,10 +74,10 @@ func TestATornLogLosesNoApp(t *testing.T) {
 // startServer runs redis-server on a port of the tests' own network, and returns what kills it.
 func startServer(t *testing.T, port int, config string, args ...string) (*redis.Client, func()) {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "conf"), fmt.Appendf(nil, "bind 127.0.0.1\nport %d\n%s\n", port, config), 0o600))
+	check.OK(t, os.WriteFile(filepath.Join(dir, "conf"), fmt.Appendf(nil, "bind 127.0.0.1\nport %d\n%s\n", port, config), 0o600))
 	cmd := exec.Command("redis-server", append([]string{filepath.Join(dir, "conf")}, args...)...)
 	cmd.Dir = dir
-	must(t, cmd.Start())
+	check.OK(t, cmd.Start())
 	kill := func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
 	client := redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", port)})
 	t.Cleanup(func() { client.Close(); kill() })
@@ -113,7 +114,7 @@ func TestWritesThatAFailoverLostArePutBack(t *testing.T) {
 	testenv.Eventually(t, "the replica has it", func() bool { return replica.HLen(t.Context(), "torpor:entries").Val() == 1 })
 
 	// The promotion is done by hand, so that the replica is certain to lag.
-	must(t, replica.ReplicaOf(t.Context(), "no", "one").Err())
+	check.OK(t, replica.ReplicaOf(t.Context(), "no", "one").Err())
 	create(t, c, "lost")
 	killMaster()
 	killSentinel()
@@ -134,7 +135,7 @@ func BenchmarkOpenWith10000Apps(b *testing.B) {
 	const apps = 10_000
 	url := statetest.Redis(b).URL()
 	filler := statetest.Open(b, url, nil)
-	must(b, filler.Client().ConfigSet(b.Context(), "appendfsync", "no").Err())
+	check.OK(b, filler.Client().ConfigSet(b.Context(), "appendfsync", "no").Err())
 	note := app.ReleaseNote{Number: 1, Generation: strings.Repeat("0", 64), Reason: "deploy"}
 	config := app.Config{Command: app.Command{"node", "server.js"}, Env: map[string]string{"NODE_ENV": "production"}}
 	config.ApplyDefaults()
@@ -147,7 +148,7 @@ func BenchmarkOpenWith10000Apps(b *testing.B) {
 			})
 		})
 	}
-	must(b, writers.Wait())
+	check.OK(b, writers.Wait())
 	heap := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -158,7 +159,7 @@ func BenchmarkOpenWith10000Apps(b *testing.B) {
 	statetest.Open(b, url, nil)
 	perApp := (heap() - before) / apps
 	for b.Loop() {
-		must(b, statetest.Open(b, url, nil).Close())
+		check.OK(b, statetest.Open(b, url, nil).Close())
 	}
 	b.ReportMetric(perApp, "bytes/app")
 }

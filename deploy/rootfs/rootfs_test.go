@@ -20,14 +20,8 @@ import (
 
 	"torpor/app"
 	"torpor/deploy/source"
+	"torpor/internal/check"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // member is an entry of a layer; a regular file's content is in Linkname.
 type member = tar.Header
@@ -51,11 +45,11 @@ func archive(t testing.TB, members ...member) []byte {
 		if m.Typeflag == tar.TypeReg {
 			content, m.Linkname, m.Size = m.Linkname, "", int64(len(m.Linkname))
 		}
-		must(t, w.WriteHeader(&m))
+		check.OK(t, w.WriteHeader(&m))
 		_, err := w.Write([]byte(content))
-		must(t, err)
+		check.OK(t, err)
 	}
-	must(t, w.Close())
+	check.OK(t, w.Close())
 	return data.Bytes()
 }
 
@@ -63,7 +57,7 @@ func stack(t testing.TB, layers ...[]byte) (*Tree, error) {
 	tree, blobs := New(app.MiB), t.TempDir()
 	for i, layer := range layers {
 		name := filepath.Join(blobs, fmt.Sprint(i))
-		must(t, os.WriteFile(name, layer, 0o600))
+		check.OK(t, os.WriteFile(name, layer, 0o600))
 		if err := tree.AddLayer(t.Context(), name); err != nil {
 			return nil, err
 		}
@@ -74,23 +68,23 @@ func stack(t testing.TB, layers ...[]byte) (*Tree, error) {
 func list(t testing.TB, layers ...[]byte) Listing {
 	t.Helper()
 	tree, err := stack(t, layers...)
-	must(t, err)
+	check.OK(t, err)
 	listing, err := tree.List()
-	must(t, err)
+	check.OK(t, err)
 	return listing
 }
 
 func unpack(t testing.TB, listing Listing) string {
 	t.Helper()
 	root := filepath.Join(t.TempDir(), "root")
-	must(t, listing.Unpack(t.Context(), root))
+	check.OK(t, listing.Unpack(t.Context(), root))
 	return root
 }
 
 // describe gives a line for each path under root.
 func describe(t testing.TB, root string) string {
 	var lines strings.Builder
-	must(t, filepath.Walk(root, func(name string, info fs.FileInfo, err error) error {
+	check.OK(t, filepath.Walk(root, func(name string, info fs.FileInfo, err error) error {
 		if err != nil || name == root {
 			return err
 		}
@@ -118,9 +112,9 @@ func TestLayers_ApplyAsUnderDocker(t *testing.T) {
 	_, err := zipped.Write(archive(t,
 		ping, symlink("bin", "usr/bin"), file("gone/deep/x", ""), file("opaque/old", ""), file("a", "shared"), hardlink("b", "a"), hardlink("c", "./a"),
 		file("becomes-dir", ""), file("becomes-file/x", ""), symlink("was-link", "usr"), member{Name: "null", Typeflag: tar.TypeChar}))
-	must(t, cmp.Or(err, zipped.Close()))
+	check.OK(t, cmp.Or(err, zipped.Close()))
 	encoder, err := zstd.NewWriter(nil)
-	must(t, err)
+	check.OK(t, err)
 	upper := encoder.EncodeAll(archive(t,
 		file(".wh.gone", ""), file("opaque/-new", "new"), file("opaque/"+opaqueMarker, ""), file("a", "replaced"), file("bin/tool", "tool"),
 		dir("becomes-dir/"), file("becomes-file", "file"), dir("was-link"), file("was-link/"+opaqueMarker, "")), nil)
@@ -151,7 +145,7 @@ func TestLayers_ApplyAsUnderDocker(t *testing.T) {
 
 func TestLayers_WriteNothingOutsideTheImage(t *testing.T) {
 	outside := t.TempDir()
-	must(t, os.WriteFile(outside+"/victim", []byte("mine"), 0o600))
+	check.OK(t, os.WriteFile(outside+"/victim", []byte("mine"), 0o600))
 	before := describe(t, outside)
 	up := strings.Repeat("../", 20)
 	root := unpack(t, list(t,
@@ -168,7 +162,7 @@ func TestLayers_WriteNothingOutsideTheImage(t *testing.T) {
 func TestLayers_PastALimitAreRefusedByTheirHeaders(t *testing.T) {
 	claims := func(size app.Size) []byte {
 		var data bytes.Buffer
-		must(t, tar.NewWriter(&data).WriteHeader(&member{Name: "big", Size: int64(size)}))
+		check.OK(t, tar.NewWriter(&data).WriteHeader(&member{Name: "big", Size: int64(size)}))
 		return data.Bytes()
 	}
 	for want, layer := range map[string][]byte{
@@ -186,7 +180,7 @@ func TestLayers_PastALimitAreRefusedByTheirHeaders(t *testing.T) {
 
 func TestFiles_BelongToTheImagesUser(t *testing.T) {
 	tree, err := stack(t, archive(t, file("etc/passwd", "web:x:1000:1001::/:/bin/sh\n"), file("etc/group", "staff:x:50:\n")))
-	must(t, err)
+	check.OK(t, err)
 	for spec, want := range map[string]Owner{"": {}, "web": {1000, 1001}, "1000": {1000, 1001}, "web:staff": {1000, 50}, "5:6": {5, 6}, "5": {5, 0}} {
 		if got, err := tree.Owner(spec); err != nil || got != want {
 			t.Errorf("%q is %v, %v", spec, got, err)
@@ -196,10 +190,10 @@ func TestFiles_BelongToTheImagesUser(t *testing.T) {
 		t.Error("an unknown user was accepted")
 	}
 	blob := filepath.Join(t.TempDir(), "blob")
-	must(t, os.WriteFile(blob, []byte("#!"), 0o600))
-	must(t, tree.AddFiles([]source.File{{Path: "run", SHA256: "00", Size: 2, Executable: true}}, Owner{1000, 50}, func(string) string { return blob }))
+	check.OK(t, os.WriteFile(blob, []byte("#!"), 0o600))
+	check.OK(t, tree.AddFiles([]source.File{{Path: "run", SHA256: "00", Size: 2, Executable: true}}, Owner{1000, 50}, func(string) string { return blob }))
 	listing, err := tree.List()
-	must(t, err)
+	check.OK(t, err)
 	if got := describe(t, unpack(t, listing)); !strings.HasPrefix(got, "/app drwxr-xr-x 1000:50\n/app/run -rwxr-xr-x 1000:50 x1 \"#!\"\n") {
 		t.Error(got)
 	}
@@ -228,10 +222,10 @@ func TestDelta_GivesWhatAFreshUnpackWould(t *testing.T) {
 		before, after := list(t, grow(shared)...), list(t, grow(grow(shared))...)
 		delta, root := after.Since(before), unpack(t, before)
 		for _, gone := range delta.Remove {
-			must(t, os.RemoveAll(root+gone))
+			check.OK(t, os.RemoveAll(root+gone))
 		}
 		var changes bytes.Buffer
-		must(t, delta.Write.WriteTar(t.Context(), &changes))
+		check.OK(t, delta.Write.WriteTar(t.Context(), &changes))
 		extract := exec.Command("tar", "-xp", "--numeric-owner", "-C", root)
 		extract.Stdin = &changes
 		if out, err := extract.CombinedOutput(); err != nil {

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -76,16 +77,16 @@ func Handler(w http.ResponseWriter, r *http.Request) { b, _ := io.ReadAll(r.Body
 			if strings.Contains(names(plan), ".txt") || plan.Config.Build != nil || !strings.HasPrefix(name, plan.Config.Name+".") {
 				t.Errorf("got %+v", plan)
 			}
-			must(t, os.Mkdir(filepath.Join(guest, ".torpor"), 0o700))
+			check.OK(t, os.Mkdir(filepath.Join(guest, ".torpor"), 0o700))
 			for _, f := range plan.Files {
 				if !f.IsDir() {
-					must(t, os.WriteFile(filepath.Join(guest, f.Path), blobs[f.SHA256], 0o700))
+					check.OK(t, os.WriteFile(filepath.Join(guest, f.Path), blobs[f.SHA256], 0o700))
 				}
 			}
 			argv := strings.Fields(strings.ReplaceAll(strings.Join(plan.Config.Command, " "), app.Dir+"/", guest+"/"))
 			server := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 			server.Env, server.Stderr = append(os.Environ(), fmt.Sprint("PORT=", port)), os.Stderr
-			must(t, server.Start())
+			check.OK(t, server.Start())
 			t.Cleanup(func() { _ = server.Wait() })
 			testenv.Eventually(t, "the function answers", func() bool {
 				chunked := io.MultiReader(strings.NewReader("héllo"))

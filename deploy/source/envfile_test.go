@@ -6,11 +6,13 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"torpor/internal/check"
 )
 
 func TestParseEnvFile_KeepsValuesExact(t *testing.T) {
 	data, err := os.ReadFile("testdata/sample.env")
-	must(t, err)
+	check.OK(t, err)
 	want := map[string]string{
 		"DATABASE_URL": "postgres://shop:pa$$w0rd@db/shop?sslmode=require", "GREETING": "héllo \"you\"\nbye", "COLOUR": "#ff0000",
 		"LITERAL": `a\nb $HOME`, "EMPTY": "", "KEY": "-----BEGIN-----\nabc==\n-----END-----", "SPACED": "two words",

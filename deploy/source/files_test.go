@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 func TestPrepare_HonoursIgnoreFilesLinksAndModes(t *testing.T) {
@@ -65,7 +66,7 @@ func TestPrepare_IgnoresWhatGitIgnores(t *testing.T) {
 
 func TestPrepare_RefusesATooLargeTemplateWithoutReadingIt(t *testing.T) {
 	dir := files{"torpor.toml": busybox, "huge": ""}.write(t, t.TempDir())
-	must(t, os.Truncate(filepath.Join(dir, "huge"), 1<<40))
+	check.OK(t, os.Truncate(filepath.Join(dir, "huge"), 1<<40))
 	if _, err := Prepare(t.Context(), Options{Path: dir}); !errors.Is(err, errTooLarge) {
 		t.Fatal(err)
 	}
@@ -75,13 +76,13 @@ func TestPrepare_SeesAChangeThatKeepsSizeAndTime(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	dir := files{"torpor.toml": busybox, "f": "one"}.write(t, t.TempDir())
 	name, then := filepath.Join(dir, "f"), time.Unix(1e9, 0)
-	must(t, os.Chtimes(name, then, then))
+	check.OK(t, os.Chtimes(name, then, then))
 	var first string
 	for len(hashCache(dir).load()) == 0 { // until the file is old enough to be remembered
 		time.Sleep(settled / 4)
 		first = prepare(t, Options{Path: dir}).Plan().Files[0].SHA256
 	}
-	must(t, errors.Join(os.WriteFile(name, []byte("two"), 0), os.Chtimes(name, then, then)))
+	check.OK(t, errors.Join(os.WriteFile(name, []byte("two"), 0), os.Chtimes(name, then, then)))
 	template := prepare(t, Options{Path: dir})
 	if second := template.Plan().Files[0].SHA256; second == first || string(uploaded(t, template)[second]) != "two" {
 		t.Error("the old digest was used")

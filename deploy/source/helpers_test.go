@@ -10,17 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 type files map[string]string
 
@@ -28,13 +22,13 @@ type files map[string]string
 func (fs files) write(t testing.TB, dir string) string {
 	for name, content := range fs {
 		name = filepath.Join(dir, name)
-		must(t, os.MkdirAll(filepath.Dir(name), 0o755))
+		check.OK(t, os.MkdirAll(filepath.Dir(name), 0o755))
 		if target, ok := strings.CutPrefix(content, "-> "); ok {
-			must(t, os.Symlink(target, name))
+			check.OK(t, os.Symlink(target, name))
 		} else if strings.HasPrefix(content, "#!") {
-			must(t, os.WriteFile(name, []byte(content), 0o700))
+			check.OK(t, os.WriteFile(name, []byte(content), 0o700))
 		} else {
-			must(t, os.WriteFile(name, []byte(content), 0o600))
+			check.OK(t, os.WriteFile(name, []byte(content), 0o600))
 		}
 	}
 	return dir
@@ -71,9 +65,9 @@ func names(plan Plan) string {
 func uploaded(t testing.TB, template *Template) map[string][]byte {
 	t.Helper()
 	var upload bytes.Buffer
-	must(t, template.WriteBlobs(&upload, template.Plan().Blobs()))
+	check.OK(t, template.WriteBlobs(&upload, template.Plan().Blobs()))
 	blobs := map[string][]byte{}
-	must(t, ReadBlobs(&upload, func(digest string, content io.Reader) (err error) {
+	check.OK(t, ReadBlobs(&upload, func(digest string, content io.Reader) (err error) {
 		if blobs[digest], err = io.ReadAll(content); fmt.Sprintf("%x", sha256.Sum256(blobs[digest])) != digest {
 			t.Errorf("blob %s has other content", digest)
 		}
@@ -85,6 +79,6 @@ func uploaded(t testing.TB, template *Template) map[string][]byte {
 func runGit(t testing.TB, dir string, args ...string) string {
 	t.Helper()
 	out, err := git(t.Context(), dir, append([]string{"-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "core.excludesFile="}, args...)...)
-	must(t, err)
+	check.OK(t, err)
 	return out
 }

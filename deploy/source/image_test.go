@@ -27,20 +27,21 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 func randomImage(t *testing.T, architecture string) v1.Image {
 	image, err := random.Image(100, 2)
-	must(t, err)
+	check.OK(t, err)
 	config, err := image.ConfigFile()
-	must(t, err)
+	check.OK(t, err)
 	config.OS, config.Architecture = "linux", architecture
 	config.Config = v1.Config{
 		Env: []string{"A=1"}, Entrypoint: []string{"run"}, Cmd: []string{"it"}, User: "web", WorkingDir: "/srv",
 		Volumes: map[string]struct{}{"/data": {}}, ExposedPorts: map[string]struct{}{"80/tcp": {}, "53/udp": {}},
 	}
 	image, err = mutate.ConfigFile(image, config)
-	must(t, err)
+	check.OK(t, err)
 	return image
 }
 
@@ -65,7 +66,7 @@ func TestImage_FromAPrivateRegistryFollowsItsTag(t *testing.T) {
 	defer server.Close()
 	host := server.Listener.Addr().String()
 	tag, err := name.NewTag(host + "/shop:latest")
-	must(t, err)
+	check.OK(t, err)
 
 	config := files{"config.json": "{}"}.write(t, t.TempDir())
 	t.Setenv("DOCKER_CONFIG", config)
@@ -78,11 +79,11 @@ func TestImage_FromAPrivateRegistryFollowsItsTag(t *testing.T) {
 		index := mutate.AppendManifests(empty.Index,
 			mutate.IndexAddendum{Add: randomImage(t, "arm64"), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "arm64"}}},
 			mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &guestPlatform}})
-		must(t, remote.WriteIndex(tag, index, remote.WithAuth(&authn.Basic{Username: "ci", Password: "secret"})))
+		check.OK(t, remote.WriteIndex(tag, index, remote.WithAuth(&authn.Basic{Username: "ci", Password: "secret"})))
 		template, err := prepareImage(t, t.TempDir(), tag.String())
-		must(t, err)
+		check.OK(t, err)
 		manifest, err := image.Manifest()
-		must(t, err)
+		check.OK(t, err)
 		want := Image{
 			Layers: []string{manifest.Layers[0].Digest.Hex, manifest.Layers[1].Digest.Hex}, Env: []string{"A=1"},
 			Entrypoint: []string{"run"}, Cmd: []string{"it"}, User: "web", Workdir: "/srv", Volumes: []string{"/data"}, Ports: []int{80},
@@ -104,13 +105,13 @@ func TestImage_FromALayoutOrArchiveIsNotAlsoUploadedAsFiles(t *testing.T) {
 		},
 	} {
 		dir := files{"kept": ""}.write(t, t.TempDir())
-		must(t, save(filepath.Join(dir, "image"), randomImage(t, "amd64")))
+		check.OK(t, save(filepath.Join(dir, "image"), randomImage(t, "amd64")))
 		template, err := prepareImage(t, dir, ref)
-		must(t, err)
+		check.OK(t, err)
 		if names(template.Plan()) != "kept" || len(uploaded(t, template)) != 3 {
 			t.Errorf("%s gave %+v", ref, template.Plan())
 		}
-		must(t, save(filepath.Join(dir, "image"), randomImage(t, "arm64")))
+		check.OK(t, save(filepath.Join(dir, "image"), randomImage(t, "arm64")))
 		if _, err := prepareImage(t, dir, ref); !strings.Contains(fmt.Sprint(err), "--platform linux/amd64") {
 			t.Errorf("%s for another CPU gave %v", ref, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"torpor/app"
+	"torpor/internal/check"
 )
 
 func TestPlan_IsNotTrusted(t *testing.T) {
@@ -73,7 +74,7 @@ func TestUpload_CutAnywhereIsAnError(t *testing.T) {
 		t.Errorf("got %q", blobs)
 	}
 	var upload bytes.Buffer
-	must(t, template.WriteBlobs(&upload, template.Plan().Blobs()))
+	check.OK(t, template.WriteBlobs(&upload, template.Plan().Blobs()))
 	const checksum = 4
 	for size := range upload.Len() - checksum {
 		if ReadBlobs(bytes.NewReader(upload.Bytes()[:size]), discard) == nil {
@@ -86,7 +87,7 @@ func FuzzReadBlobs(f *testing.F) {
 	f.Add([]byte(uploadHeader + "\n" + strings.Repeat("a", 64) + "\n3\r\nabc\r\n0\r\n\n"))
 	f.Add([]byte(uploadHeader + "\n../../etc/passwd\n0\r\n\n"))
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
-	must(f, err)
+	check.OK(f, err)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, upload := range [][]byte{data, encoder.EncodeAll(data, nil)} {
 			_ = ReadBlobs(bytes.NewReader(upload), func(digest string, content io.Reader) error {

@@ -17,18 +17,12 @@ import (
 	"torpor/app"
 	"torpor/deploy/source"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/statetest"
 	"torpor/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // fixture is an API with a catalog and no VMs: a call that gets as far as one panics.
 type fixture struct {
@@ -43,13 +37,13 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, Server: s, remote: s.Remote()}
 	var err error
 	_, f.admin, err = s.Catalog.CreateToken(t.Context(), "admin", "")
-	must(t, err)
+	check.OK(t, err)
 	_, f.previewing, err = s.Catalog.CreateToken(t.Context(), "ci", "shop")
-	must(t, err)
+	check.OK(t, err)
 	for name, preview := range map[string]*app.Preview{
 		"shop": nil, "blog": nil, "shop-1": {Of: "shop"}, "blog-1": {Of: "blog"}, source.PreviewName("shop", "taken"): nil,
 	} {
-		must(t, s.Catalog.Create(t.Context(), &app.Record{ID: app.NewID(), Name: name, Preview: preview}))
+		check.OK(t, s.Catalog.Create(t.Context(), &app.Record{ID: app.NewID(), Name: name, Preview: preview}))
 	}
 	return f
 }
@@ -74,13 +68,13 @@ func (f *fixture) client() *client.Client {
 	server := httptest.NewServer(f.remote)
 	f.Cleanup(server.Close)
 	c, err := client.Remote(server.URL, f.admin+"\r\n")
-	must(f.T, err)
+	check.OK(f.T, err)
 	return c
 }
 
 func TestEveryRemoteCallNeedsALiveToken(t *testing.T) {
 	f := newFixture(t)
-	must(t, f.Catalog.RevokeToken(t.Context(), "admin"))
+	check.OK(t, f.Catalog.RevokeToken(t.Context(), "admin"))
 	for _, r := range f.routes() {
 		for _, token := range []string{"", "torpor_wrong", f.admin} {
 			f.expect(http.StatusUnauthorized, token, r.method, pathParameter.ReplaceAllString(r.path, "shop"), "")
@@ -157,10 +151,10 @@ func TestDomainsAreKeptAsBrowsersSendThem(t *testing.T) {
 	c := newFixture(t).client()
 	for _, domain := range []string{"Shop.Example.COM.", "shop.example.com", "bücher.example"} {
 		_, err := c.AddDomain(t.Context(), "shop", domain)
-		must(t, err)
+		check.OK(t, err)
 	}
 	settings, err := c.Settings(t.Context(), "shop")
-	must(t, err)
+	check.OK(t, err)
 	if want := []string{"shop.example.com", "xn--bcher-kva.example"}; !slices.Equal(settings.Domains, want) {
 		t.Errorf("got %v, want %v", settings.Domains, want)
 	}
@@ -187,7 +181,7 @@ func TestSettingAccessRevokesEarlierLinks(t *testing.T) {
 		{Mode: client.Private}, {Mode: client.Public},
 	} {
 		settings, err := c.SetAccess(t.Context(), "shop", access)
-		must(t, err)
+		check.OK(t, err)
 		if stored := f.Catalog.ByName("shop").Access; settings.Access != access.Mode || stored.Epoch != epoch+1 || strings.Contains(stored.PasswordHash, "sesame") {
 			t.Errorf("%s: got %s, stored as %+v", access.Mode, settings.Access, stored)
 		}
@@ -202,12 +196,12 @@ func TestProgressSurvivesBeingCutAnywhere(t *testing.T) {
 		w := &frameWriter[client.App]{out: &wire}
 		for part := range slices.Chunk([]byte(text), 1+random.IntN(7)) {
 			_, err := w.Write(part)
-			must(t, err)
+			check.OK(t, err)
 		}
 		got := ""
 		for lines := json.NewDecoder(&wire); lines.More(); {
 			var frame client.Frame[client.App]
-			must(t, lines.Decode(&frame))
+			check.OK(t, lines.Decode(&frame))
 			got += frame.Progress
 		}
 		if got != text {

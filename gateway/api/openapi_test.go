@@ -13,13 +13,14 @@ import (
 	"torpor/app"
 	"torpor/deploy/source"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 )
 
 func loadDocument(t *testing.T) *openapi3.T {
 	t.Helper()
 	doc, err := openapi3.NewLoader().LoadFromData(openAPI)
-	must(t, err)
-	must(t, doc.Validate(t.Context()))
+	check.OK(t, err)
+	check.OK(t, doc.Validate(t.Context()))
 	return doc
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/seeds"
 )
 
@@ -18,8 +19,8 @@ func TestDiscard_SparesWhatTheLedgerNames(t *testing.T) {
 	d := r.App("a")
 	img, want := emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 0)), d, img, want)
-	check(t, d.Commit(&Ledger{Fence: 1, Live: img}))
-	check(t, d.Discard(img))
+	check.OK(t, d.Commit(&Ledger{Fence: 1, Live: img}))
+	check.OK(t, d.Discard(img))
 	expect(t, r, d, img, want)
 }
 
@@ -27,33 +28,33 @@ func TestPut_StoresTheDisksOfAnImageWhoseMemoryIsLost(t *testing.T) {
 	d := newRoot(t).App("a")
 	img, want := emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 0)), d, img, want)
-	check(t, os.RemoveAll(d.filePath(img, app.MemoryFile)))
-	stored := img.InStore(must(d.Put(t.Context(), img, nil)).Manifest)
+	check.OK(t, os.RemoveAll(d.filePath(img, app.MemoryFile)))
+	stored := img.InStore(check.Get(d.Put(t.Context(), img, nil))(t).Manifest)
 	if _, err := d.ReadMark(t.Context(), stored); !errors.Is(err, ErrNoMark) {
 		t.Errorf("reading its mark gave %v", err)
 	}
-	fs := must(d.Open(t.Context(), stored.Copy().withoutMemory()))
+	fs := check.Get(d.Open(t.Context(), stored.Copy().withoutMemory()))(t)
 	defer fs.Close()
 	got := make([]byte, testSize)
-	if must(fs.File(testVolume).ReadAt(got, 0)); !bytes.Equal(got, want[testVolume]) {
+	if check.Get(fs.File(testVolume).ReadAt(got, 0))(t); !bytes.Equal(got, want[testVolume]) {
 		t.Error("the volume is not what was written")
 	}
 }
 
 func TestProtect_KeepsABaseFromCollectionBeforeAnyPublish(t *testing.T) {
-	store := must(seeds.Open(t.Context(), seeds.Config{
+	store := check.Get(seeds.Open(t.Context(), seeds.Config{
 		Location: t.TempDir(), CacheDir: t.TempDir(), Grace: time.Nanosecond, Log: slog.New(slog.DiscardHandler),
-	}))
+	}))(t)
 	defer store.Close()
-	d := must(Open(t.TempDir(), "", store)).App("a")
+	d := check.Get(Open(t.TempDir(), "", store))(t).App("a")
 	img, want := emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 0)), d, img, want)
-	base := must(d.Put(t.Context(), img, nil)).Manifest
-	check(t, d.Protect(t.Context(), img.InStore(base)))
-	if report := must(store.GC(t.Context())); report.Deleted != 0 || report.Manifests != 1 {
+	base := check.Get(d.Put(t.Context(), img, nil))(t).Manifest
+	check.OK(t, d.Protect(t.Context(), img.InStore(base)))
+	if report := check.Get(store.GC(t.Context()))(t); report.Deleted != 0 || report.Manifests != 1 {
 		t.Errorf("gc reports %+v", report)
 	}
-	if l := must(d.Fetch(t.Context())); l != nil {
+	if l := check.Get(d.Fetch(t.Context()))(t); l != nil {
 		t.Errorf("the store has the state %+v", l)
 	}
 }

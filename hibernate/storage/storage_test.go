@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/check"
 	"torpor/runtime"
 	"torpor/seeds"
 )
@@ -22,24 +23,10 @@ const (
 	testVolume = "volume-data"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newRoot(t *testing.T) *Root {
-	store := must(seeds.Open(t.Context(), seeds.Config{Location: t.TempDir(), CacheDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)}))
+	store := check.Get(seeds.Open(t.Context(), seeds.Config{Location: t.TempDir(), CacheDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)}))(t)
 	t.Cleanup(func() { store.Close() })
-	return must(Open(t.TempDir(), t.TempDir(), store))
+	return check.Get(Open(t.TempDir(), t.TempDir(), store))(t)
 }
 
 // content is what an image's files should hold.
@@ -64,36 +51,36 @@ func emptyImage() (*Image, content) {
 // scribble runs an image as a VM would, and puts it to rest.
 func scribble(t *testing.T, rng *rand.Rand, d Dir, img *Image, want content) {
 	t.Helper()
-	fs := must(d.Open(t.Context(), img))
+	fs := check.Get(d.Open(t.Context(), img))(t)
 	defer fs.Close()
-	check(t, d.ClearMark(img))
+	check.OK(t, d.ClearMark(img))
 	img.MarkIn = ""
 	for _, name := range []string{app.MemoryFile, app.RootFile, testVolume} {
 		for range rng.IntN(4) {
 			off := rng.IntN(testSize - 9000)
 			data := bytes.Repeat([]byte{byte(rng.IntN(3) * rng.IntN(128))}, rng.IntN(9000))
-			must(fs.File(name).WriteAt(data, int64(off)))
+			check.Get(fs.File(name).WriteAt(data, int64(off)))(t)
 			copy(want[name][off:], data)
 		}
 	}
-	check(t, fs.Flush())
+	check.OK(t, fs.Flush())
 	mark := fs.NewMark()
 	mark.Snapshot = &runtime.Snapshot{State: []byte("devices")}
-	check(t, d.WriteMark(img, mark))
+	check.OK(t, d.WriteMark(img, mark))
 }
 
 func expect(t *testing.T, r *Root, d Dir, img *Image, want content) {
 	t.Helper()
 	scratch := r.Scratch(app.NewID())
-	img = must(d.Clone(t.Context(), img, scratch))
-	if mark := must(scratch.ReadMark(t.Context(), img)); string(mark.Snapshot.State) != "devices" {
+	img = check.Get(d.Clone(t.Context(), img, scratch))(t)
+	if mark := check.Get(scratch.ReadMark(t.Context(), img))(t); string(mark.Snapshot.State) != "devices" {
 		t.Fatalf("the device state is %q", mark.Snapshot.State)
 	}
-	fs := must(scratch.Open(t.Context(), img))
+	fs := check.Get(scratch.Open(t.Context(), img))(t)
 	defer fs.Close()
 	for name, data := range want {
 		got := make([]byte, testSize)
-		if must(fs.File(name).ReadAt(got, 0)); !bytes.Equal(got, data) {
+		if check.Get(fs.File(name).ReadAt(got, 0))(t); !bytes.Equal(got, data) {
 			t.Fatalf("%s is not what was written", name)
 		}
 	}
@@ -115,16 +102,16 @@ func TestImages_HoldWhatWasWrittenThroughCheckpointsUploadsRestoresAndArchives(t
 			case step < 2:
 				scribble(t, rng, d, l.Live, want)
 			case step < 4 || c == nil:
-				c = &Checkpoint{Name: app.NewID(), Image: must(d.Clone(t.Context(), l.Live, d)), Of: l.Live.ID, Created: time.Now()}
+				c = &Checkpoint{Name: app.NewID(), Image: check.Get(d.Clone(t.Context(), l.Live, d))(t), Of: l.Live.ID, Created: time.Now()}
 				l.Checkpoints, saved[c] = append(l.Checkpoints, c), want.clone()
 			case step < 6 && c.Stored == "":
-				l.Record(c, must(d.Put(t.Context(), c.Image, nil)))
+				l.Record(c, check.Get(d.Put(t.Context(), c.Image, nil))(t))
 			case c.Stored != "" && rng.IntN(2) == 0:
 				l.Live, want = c.InStore().Image.Copy(), saved[c].clone()
 			default:
-				l.Live, want = must(d.Clone(t.Context(), c.Image, d)), saved[c].clone()
+				l.Live, want = check.Get(d.Clone(t.Context(), c.Image, d))(t), saved[c].clone()
 			}
-			check(t, d.Sweep(l))
+			check.OK(t, d.Sweep(l))
 		}
 		expect(t, r, d, l.Live, want)
 		for c := range maps.Keys(saved) {
@@ -141,17 +128,17 @@ func TestRef_LetsAnotherNodeGoOnAndShutsOutTheFormerOwner(t *testing.T) {
 	var want content
 	l.Live, want = emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 1)), d, l.Live, want)
-	c := &Checkpoint{Name: "c", Image: must(d.Clone(t.Context(), l.Live, d)), Of: l.Live.ID, Created: time.Now()}
+	c := &Checkpoint{Name: "c", Image: check.Get(d.Clone(t.Context(), l.Live, d))(t), Of: l.Live.ID, Created: time.Now()}
 	l.Checkpoints = append(l.Checkpoints, c)
-	l.Record(c, must(d.Put(t.Context(), c.Image, nil)))
-	check(t, d.Publish(t.Context(), must(l.Ref())))
+	l.Record(c, check.Get(d.Put(t.Context(), c.Image, nil))(t))
+	check.OK(t, d.Publish(t.Context(), check.Get(l.Ref())(t)))
 
-	other := must(Open(t.TempDir(), "", r.store))
-	taken := must(other.App("a").Fetch(t.Context()))
+	other := check.Get(Open(t.TempDir(), "", r.store))(t)
+	taken := check.Get(other.App("a").Fetch(t.Context()))(t)
 	expect(t, other, other.App("a"), taken.Live, want)
 	taken.Fence = 2
-	check(t, other.App("a").Publish(t.Context(), must(taken.Ref())))
-	if err := d.Publish(t.Context(), must(l.Ref())); !errors.Is(err, seeds.ErrFenced) {
+	check.OK(t, other.App("a").Publish(t.Context(), check.Get(taken.Ref())(t)))
+	if err := d.Publish(t.Context(), check.Get(l.Ref())(t)); !errors.Is(err, seeds.ErrFenced) {
 		t.Fatalf("the former owner published: %v", err)
 	}
 }
@@ -160,7 +147,7 @@ func TestMark_IsValidOnlyWhole(t *testing.T) {
 	d := newRoot(t).App("a")
 	img, want := emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 1)), d, img, want)
-	whole := must(os.ReadFile(d.markPath(img)))
+	whole := check.Get(os.ReadFile(d.markPath(img)))(t)
 	for i := range whole {
 		damaged := bytes.Clone(whole)
 		damaged[i] ^= 1
@@ -170,7 +157,7 @@ func TestMark_IsValidOnlyWhole(t *testing.T) {
 			}
 		}
 	}
-	check(t, d.ClearMark(img))
+	check.OK(t, d.ClearMark(img))
 	if _, err := d.ReadMark(t.Context(), img); !errors.Is(err, ErrNoMark) {
 		t.Fatalf("a cleared mark gave %v", err)
 	}
@@ -181,12 +168,12 @@ func TestMark_APeekAgreesWithWhatWasWritten(t *testing.T) {
 	img, _ := emptyImage()
 	at := time.Unix(1700000000, 123)
 	for _, snapshot := range []*runtime.Snapshot{{State: []byte("state")}, nil} {
-		check(t, d.WriteMark(img, &Mark{Time: at, Sizes: map[string]int64{"snapshot": 1}, Snapshot: snapshot, URL: "snapshot"}))
+		check.OK(t, d.WriteMark(img, &Mark{Time: at, Sizes: map[string]int64{"snapshot": 1}, Snapshot: snapshot, URL: "snapshot"}))
 		if rested, has := d.PeekMark(img); !rested.Equal(at) || has != (snapshot != nil) {
 			t.Errorf("with the snapshot %v: got %v, %t", snapshot, rested, has)
 		}
 	}
-	check(t, d.ClearMark(img))
+	check.OK(t, d.ClearMark(img))
 	if rested, has := d.PeekMark(img); !rested.IsZero() || has {
 		t.Errorf("a cleared mark gave %v, %t", rested, has)
 	}
@@ -196,9 +183,9 @@ func TestClone_OfACrashedImageHasItsDisksAndNoMemory(t *testing.T) {
 	d := newRoot(t).App("a")
 	img, want := emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 1)), d, img, want)
-	check(t, d.ClearMark(img))
-	clone := must(d.Clone(t.Context(), img, d))
-	if _, has := clone.Files[app.MemoryFile]; has || len(clone.Files) != 2 || must(d.ReadMark(t.Context(), clone)).Snapshot != nil {
+	check.OK(t, d.ClearMark(img))
+	clone := check.Get(d.Clone(t.Context(), img, d))(t)
+	if _, has := clone.Files[app.MemoryFile]; has || len(clone.Files) != 2 || check.Get(d.ReadMark(t.Context(), clone))(t).Snapshot != nil {
 		t.Fatalf("the clone has %v", clone.Files)
 	}
 }
@@ -207,29 +194,29 @@ func TestOpen_DoesNotReplaceALostDiskWithAnEmptyOne(t *testing.T) {
 	d := newRoot(t).App("a")
 	img, want := emptyImage()
 	scribble(t, rand.New(rand.NewPCG(1, 1)), d, img, want)
-	check(t, os.RemoveAll(d.filePath(img, testVolume)))
+	check.OK(t, os.RemoveAll(d.filePath(img, testVolume)))
 	if _, err := d.Open(t.Context(), img); err == nil || errors.Is(err, ErrMemory) {
 		t.Fatalf("opening gave %v", err)
 	}
 }
 
 func TestFormats_Version1Opens(t *testing.T) {
-	data := must(os.ReadFile(filepath.Join("testdata", "ledger-1.json")))
-	l := must(parseLedger(data))
+	data := check.Get(os.ReadFile(filepath.Join("testdata", "ledger-1.json")))(t)
+	l := check.Get(parseLedger(data))(t)
 	if l.Fence != 3 || l.Live.Release.Config.Port != 8080 || l.Live.Files[testVolume].Size != testSize || !l.Live.Local() || l.Durable().Name != "first" {
 		t.Errorf("the ledger is %+v", l)
 	}
 	if _, err := parseLedger(bytes.Replace(data, []byte(`"format":1`), []byte(`"format":2`), 1)); err == nil || !strings.Contains(err.Error(), "newer") {
 		t.Errorf("a newer ledger gave %v", err)
 	}
-	m := must(decodeMark(must(os.ReadFile(filepath.Join("testdata", "mark-1")))))
+	m := check.Get(decodeMark(check.Get(os.ReadFile(filepath.Join("testdata", "mark-1")))(t)))(t)
 	if string(m.Snapshot.State) != "devices" || m.Sizes[app.RootFile] != testSize {
 		t.Errorf("the mark is %+v", m)
 	}
 }
 
 func FuzzLedger(f *testing.F) {
-	f.Add(must(os.ReadFile(filepath.Join("testdata", "ledger-1.json"))))
+	f.Add(check.Get(os.ReadFile(filepath.Join("testdata", "ledger-1.json")))(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if l, err := parseLedger(data); err == nil {
 			if _, err := l.Ref(); err != nil {

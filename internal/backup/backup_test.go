@@ -14,6 +14,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/check"
 	"torpor/internal/datadir"
 	"torpor/internal/s3test"
 	"torpor/internal/testenv"
@@ -27,18 +28,11 @@ const diskText = "what the app wrote"
 
 var testKey = app.Key{1, 2, 3}
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func openStore(t testing.TB, location string) *seeds.Store {
 	store, err := seeds.Open(t.Context(), seeds.Config{
 		Location: location, CacheDir: t.TempDir(), Key: testKey, Grace: time.Nanosecond, Log: slog.New(slog.DiscardHandler),
 	})
-	must(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { store.Close() })
 	return store
 }
@@ -47,19 +41,19 @@ func openStore(t testing.TB, location string) *seeds.Store {
 func oneApp(t testing.TB, location string) Server {
 	store := openStore(t, location)
 	_, err := store.SwapRef(t.Context(), state.MirroredApps+"a", seeds.Ref{Data: []byte("record")})
-	must(t, err)
+	check.OK(t, err)
 	return Server{Node: "old-node", Key: testKey, Store: store, Save: func(ctx context.Context, id string) error {
 		size := int64(len(diskText))
 		disk := seeds.Source{Name: app.RootFile, Size: size, Data: strings.NewReader(diskText), Changed: []seeds.Extent{{Len: size}}}
 		manifest, _, err := store.Put(ctx, seeds.Image{Files: []seeds.Source{disk}})
-		must(t, err)
+		check.OK(t, err)
 		img := storage.NewImage(app.Release{})
 		img.Files[app.RootFile] = storage.File{Size: size}
 		head := (&storage.Checkpoint{Image: img, Stored: manifest}).InStore()
 		ref, err := (&storage.Ledger{Fence: 1, Live: head.Image, Head: head}).Ref()
-		must(t, err)
+		check.OK(t, err)
 		root, err := storage.Open(t.TempDir(), "", store)
-		must(t, err)
+		check.OK(t, err)
 		return root.App(id).Publish(ctx, ref)
 	}}
 }
@@ -67,9 +61,9 @@ func oneApp(t testing.TB, location string) Server {
 func expectOneApp(t *testing.T, backup []byte) {
 	t.Helper()
 	data := filepath.Join(t.TempDir(), "data")
-	must(t, Restore(t.Context(), bytes.NewReader(backup), data))
+	check.OK(t, Restore(t.Context(), bytes.NewReader(backup), data))
 	dir, err := datadir.Open(data, "", "")
-	must(t, err)
+	check.OK(t, err)
 	defer dir.Close()
 	if info, _ := os.Stat(data); dir.Node != "old-node" || dir.Key != testKey || info.Mode().Perm() != 0o700 {
 		t.Errorf("the directory is %v, of node %q", info.Mode(), dir.Node)
@@ -79,11 +73,11 @@ func expectOneApp(t *testing.T, backup []byte) {
 		t.Errorf("the record is %q, %v", ref.Data, err)
 	}
 	root, err := storage.Open(data, "", store)
-	must(t, err)
+	check.OK(t, err)
 	ledger, err := root.App("a").Load()
-	must(t, err)
+	check.OK(t, err)
 	disk, err := store.Reader(t.Context(), ledger.Live.Files[app.RootFile].Base, app.RootFile)
-	must(t, err)
+	check.OK(t, err)
 	defer disk.Close()
 	if text, err := io.ReadAll(io.NewSectionReader(disk, 0, disk.Size())); string(text) != diskText {
 		t.Errorf("the disk has %q, %v", text, err)
@@ -92,7 +86,7 @@ func expectOneApp(t *testing.T, backup []byte) {
 
 func fixture(t testing.TB) []byte {
 	data, err := os.ReadFile("testdata/format-1.torpor")
-	must(t, err)
+	check.OK(t, err)
 	return data
 }
 
@@ -101,25 +95,25 @@ func TestFormat1IsRestored(t *testing.T) { expectOneApp(t, fixture(t)) }
 func TestBackupOfABucketIsRestoredAsAnEncryptedDirectory(t *testing.T) {
 	s3test.Shared(t).Proxy(t).Setenv(t)
 	var backup bytes.Buffer
-	must(t, oneApp(t, s3test.Location()).Write(t.Context(), &backup))
+	check.OK(t, oneApp(t, s3test.Location()).Write(t.Context(), &backup))
 	expectOneApp(t, backup.Bytes())
 }
 
 func TestGCBesideABackupTakesNothingThatItNeeds(t *testing.T) {
 	server := oneApp(t, t.TempDir())
 	save := server.Save
-	must(t, save(t.Context(), "built"))
+	check.OK(t, save(t.Context(), "built"))
 	built, err := server.Store.Ref(t.Context(), storage.RefPrefix+"built")
-	must(t, err)
+	check.OK(t, err)
 	_, err = server.Store.SwapRef(t.Context(), "builds/x", seeds.Ref{Keep: built.Keep})
-	must(t, errors.Join(err, server.Store.DeleteRef(t.Context(), storage.RefPrefix+"built")))
+	check.OK(t, errors.Join(err, server.Store.DeleteRef(t.Context(), storage.RefPrefix+"built")))
 	server.Save = func(ctx context.Context, id string) error {
-		must(t, server.Store.DeleteRef(ctx, "builds/x"))
+		check.OK(t, server.Store.DeleteRef(ctx, "builds/x"))
 		_, err := server.Store.GC(ctx)
 		return errors.Join(err, save(ctx, id))
 	}
 	var backup bytes.Buffer
-	must(t, server.Write(t.Context(), &backup))
+	check.OK(t, server.Write(t.Context(), &backup))
 	expectOneApp(t, backup.Bytes())
 	if report, err := server.Store.GC(t.Context()); report.Deleted == 0 {
 		t.Errorf("after the backup, gc reports %+v, %v", report, err)
@@ -129,10 +123,10 @@ func TestGCBesideABackupTakesNothingThatItNeeds(t *testing.T) {
 func TestADamagedStoreGivesNoBackup(t *testing.T) {
 	location := t.TempDir()
 	server := oneApp(t, location)
-	must(t, server.Save(t.Context(), "a"))
+	check.OK(t, server.Save(t.Context(), "a"))
 	server.Save = func(context.Context, string) error { return nil }
 	packs, _ := filepath.Glob(filepath.Join(location, "packs", "*"))
-	must(t, os.Truncate(packs[0], 3))
+	check.OK(t, os.Truncate(packs[0], 3))
 	var backup bytes.Buffer
 	if err := server.Write(t.Context(), &backup); !errors.Is(err, seeds.ErrCorrupt) || backup.Len() > 0 {
 		t.Errorf("got %v, and %d bytes", err, backup.Len())
@@ -165,10 +159,10 @@ func TestANewerFormatAndAStrayNameAreRefused(t *testing.T) {
 	}
 	var backup bytes.Buffer
 	in, err := newReader(bytes.NewReader(fixture(t)))
-	must(t, err)
+	check.OK(t, err)
 	name, head, err := in.entry()
 	out := newWriter(&backup)
-	must(t, errors.Join(err, out.entry(name, head), out.entry("refs/../../../stray.ref", nil), out.finish()))
+	check.OK(t, errors.Join(err, out.entry(name, head), out.entry("refs/../../../stray.ref", nil), out.finish()))
 	data := t.TempDir()
 	err = Restore(t.Context(), &backup, data)
 	if left, _ := os.ReadDir(data); !errors.Is(err, ErrDamaged) || len(left) > 0 {

@@ -10,6 +10,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -37,7 +38,7 @@ func (s *Server) Finish(cmd *exec.Cmd) Result {
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
-		must(s.t, err)
+		check.OK(s.t, err)
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
@@ -95,7 +96,7 @@ func (s *Server) Status(name string) client.App {
 	c := client.Local(s.Data)
 	defer c.Close()
 	status, err := c.Status(s.t.Context(), name)
-	must(s.t, err)
+	check.OK(s.t, err)
 	return status
 }
 

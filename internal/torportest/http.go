@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"strings"
+
+	"torpor/internal/check"
 )
 
 // Response is an answer, read to its end.
@@ -63,7 +65,7 @@ func (s *Server) Send(method, name, path string, body io.Reader) (Response, erro
 func (s *Server) Do(method, name, path, body string) Response {
 	s.t.Helper()
 	res, err := s.Send(method, name, path, strings.NewReader(body))
-	must(s.t, err)
+	check.OK(s.t, err)
 	return res
 }
 

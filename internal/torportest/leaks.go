@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -43,7 +44,7 @@ func readProcess(pid int) (Process, bool) {
 func (s *Server) Processes() []Process {
 	s.t.Helper()
 	entries, err := os.ReadDir("/proc")
-	must(s.t, err)
+	check.OK(s.t, err)
 	children := map[int][]Process{}
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
@@ -89,7 +90,7 @@ func (s *Server) checkLeaks() {
 	}
 	s.traces = traces{}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
-	must(s.t, err)
+	check.OK(s.t, err)
 	for mount := range strings.Lines(string(mounts)) {
 		if strings.Contains(mount, s.Data+"/") {
 			s.t.Errorf("the server left a mount: %s", mount)

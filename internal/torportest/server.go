@@ -1,3 +1,5 @@
+// Package torportest runs the real torpor program, for end-to-end tests. Their package's
+// TestMain must be testenv.Main. TORPOR_VMM reaches the server.
 package torportest
 
 import (
@@ -14,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/testenv"
 )
 
@@ -91,7 +95,7 @@ var servingLine = regexp.MustCompile(`msg=serving listen=(\S+)`)
 func (s *Server) Start() {
 	s.t.Helper()
 	log, err := os.OpenFile(s.logPath, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	must(s.t, err)
+	check.OK(s.t, err)
 	defer log.Close()
 	earlier := len(s.Log())
 	argv := slices.Concat(s.Wrap, []string{s.program(), "serve", "--listen", cmp.Or(s.Addr, "127.0.0.1:0")}, s.Flags)
@@ -107,7 +111,7 @@ func (s *Server) Start() {
 			_ = cmd.Wait() // Stop reads the status
 		}
 	}()
-	must(s.t, <-started)
+	check.OK(s.t, <-started)
 	s.cmd, s.exited = cmd, exited
 	testenv.Eventually(s.t, "the server is ready", func() bool {
 		select {
@@ -128,10 +132,10 @@ func (s *Server) Start() {
 	}
 }
 
-func (s *Server) program() string { return cmp.Or(s.Program, Binary(s.t)) }
+func (s *Server) program() string { return cmp.Or(s.Program, testbin.Torpor(s.t)) }
 
 func (s *Server) environ() []string {
-	own := []string{"TORPOR_DATA=" + s.Data, "TORPOR_INIT=" + initProgram(s.t), "TORPOR_SERVER=", "GORACE=atexit_sleep_ms=0"}
+	own := []string{"TORPOR_DATA=" + s.Data, "TORPOR_INIT=" + testbin.Init(s.t), "TORPOR_SERVER=", "GORACE=atexit_sleep_ms=0"}
 	return slices.Concat(os.Environ(), own, s.Env)
 }
 

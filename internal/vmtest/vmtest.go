@@ -2,14 +2,13 @@
 package vmtest
 
 import (
-	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"sync"
 	"testing"
 
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/testenv"
 	"torpor/runtime"
 )
@@ -20,45 +19,13 @@ func Main(m *testing.M) {
 	testenv.Main(m)
 }
 
-// buildInit builds into the module's bin directory, where later runs find it up to date.
-var buildInit = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("TORPOR_INIT"); path != "" {
-		return path, nil
-	}
-	module, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return "", fmt.Errorf("find the module: %w", err)
-	}
-	path := filepath.Join(filepath.Dir(string(module)), "bin", "test", "torpor-init")
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return "", err
-	}
-	// Packages are tested side by side, and one must not read what another is writing.
-	build := exec.Command("flock", filepath.Dir(path), "go", "build", "-buildvcs=false", "-trimpath", "-ldflags=-s -w", "-o", path, "torpor/cmd/torpor-init")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build torpor-init: %w\n%s", err, out)
-	}
-	return path, nil
-})
-
-// Init returns the path of torpor-init: TORPOR_INIT, or else one built from this source.
-func Init(t testing.TB) string {
-	t.Helper()
-	path, err := buildInit()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
 // Config describes a Host in a new directory, with the VMM that TORPOR_VMM names.
 func Config(t testing.TB) runtime.Config {
 	t.Helper()
 	return runtime.Config{
 		Dir:  filepath.Join(t.TempDir(), "run"),
 		VMM:  os.Getenv("TORPOR_VMM"),
-		Init: Init(t),
+		Init: testbin.Init(t),
 		Log:  slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}
 }
@@ -72,10 +39,7 @@ func Host(t testing.TB) *runtime.Host {
 // Open is Host, for a test that changes the Config.
 func Open(t testing.TB, cfg runtime.Config) *runtime.Host {
 	t.Helper()
-	host, err := runtime.NewHost(t.Context(), cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
+	host := check.Get(runtime.NewHost(t.Context(), cfg))(t)
 	t.Cleanup(func() {
 		if err := host.Close(); err != nil {
 			t.Error(err)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"torpor/internal/check"
 	"torpor/runtime/firecracker"
 )
 
@@ -27,7 +28,7 @@ func TestNew_FindsARelease(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			for _, program := range c.programs {
-				check(t, os.WriteFile(filepath.Join(dir, program), []byte("#!/bin/sh\necho "+c.says), 0o755))
+				check.OK(t, os.WriteFile(filepath.Join(dir, program), []byte("#!/bin/sh\necho "+c.says), 0o755))
 			}
 			t.Setenv("PATH", dir)
 			t.Setenv(firecracker.Variable, "")
@@ -36,7 +37,7 @@ func TestNew_FindsARelease(t *testing.T) {
 			}
 			driver, err := firecracker.New(t.Context())
 			if c.err == "" {
-				if check(t, err); !strings.HasPrefix(driver.Identity().Version, c.version) {
+				if check.OK(t, err); !strings.HasPrefix(driver.Identity().Version, c.version) {
 					t.Errorf("identity %+v", driver.Identity())
 				}
 			} else if err == nil || !strings.Contains(err.Error(), c.err) || errors.Is(err, firecracker.ErrNotInstalled) != (c.programs == nil) {

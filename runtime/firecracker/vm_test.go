@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"torpor/internal/check"
+	"torpor/internal/testbin"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
 	"torpor/runtime"
@@ -30,20 +32,6 @@ const (
 	memorySize = 128 << 20
 	diskSize   = 32 << 20
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func newHost(t *testing.T) *runtime.Host {
 	if os.Getenv("TORPOR_VMM") != "firecracker" {
@@ -62,23 +50,23 @@ type app struct {
 }
 
 func newFile(t *testing.T, base io.ReaderAt, size int64) *overlay.File {
-	file := must(overlay.Create(filepath.Join(t.TempDir(), "file"), base, size))
+	file := check.Get(overlay.Create(filepath.Join(t.TempDir(), "file"), base, size))(t)
 	t.Cleanup(func() { file.Close() })
 	return file
 }
 
 func boot(t *testing.T, host *runtime.Host, hugePages bool) *app {
 	root, image := t.TempDir(), filepath.Join(t.TempDir(), "disk")
-	busybox := must(os.ReadFile(must(kernel.Load(vmtest.Init(t))).Busybox))
-	check(t, os.WriteFile(filepath.Join(root, "busybox"), busybox, 0o755))
-	check(t, exec.Command("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", root, image, fmt.Sprint(diskSize>>20, "M")).Run())
+	busybox := check.Get(os.ReadFile(check.Get(kernel.Load(testbin.Init(t)))(t).Busybox))(t)
+	check.OK(t, os.WriteFile(filepath.Join(root, "busybox"), busybox, 0o755))
+	check.OK(t, exec.Command("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", root, image, fmt.Sprint(diskSize>>20, "M")).Run())
 	a := &app{t: t, host: host, spec: runtime.Spec{
 		CPUs: 1, HugePages: hugePages, Memory: newFile(t, nil, memorySize),
-		Disks: []*overlay.File{newFile(t, bytes.NewReader(must(os.ReadFile(image))), diskSize)},
+		Disks: []*overlay.File{newFile(t, bytes.NewReader(check.Get(os.ReadFile(image))(t)), diskSize)},
 	}}
-	a.VM = must(host.Boot(t.Context(), a.spec))
+	a.VM = check.Get(host.Boot(t.Context(), a.spec))(t)
 	t.Cleanup(func() { a.Kill() })
-	check(t, a.Guest().Mount(t.Context(), guest.Layout{Roots: []guest.Root{{Name: "app"}}}))
+	check.OK(t, a.Guest().Mount(t.Context(), guest.Layout{Roots: []guest.Root{{Name: "app"}}}))
 	a.scribble()
 	return a
 }
@@ -108,11 +96,11 @@ func (a *app) verify() {
 
 // sleep saves and ends the VM, and says how much of its memory was written.
 func (a *app) sleep() (snap *runtime.Snapshot, written int64) {
-	check(a.t, a.Pause(a.t.Context()))
-	snap = must(a.Save(a.t.Context()))
+	check.OK(a.t, a.Pause(a.t.Context()))
+	snap = check.Get(a.Save(a.t.Context()))(a.t)
 	a.Kill()
-	check(a.t, a.spec.Memory.PrepareSeal())
-	frozen := must(a.spec.Memory.Seal())
+	check.OK(a.t, a.spec.Memory.PrepareSeal())
+	frozen := check.Get(a.spec.Memory.Seal())(a.t)
 	defer frozen.Release()
 	return snap, frozen.NewBytes()
 }
@@ -137,7 +125,7 @@ func (a *app) copyOf(t *testing.T, memory io.ReaderAt, streaming bool) *app {
 }
 
 func (a *app) procFile(name string) string {
-	return string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", a.PID(), name))))
+	return string(check.Get(os.ReadFile(fmt.Sprintf("/proc/%d/%s", a.PID(), name)))(a.t))
 }
 
 // flaky fails now and then.
@@ -173,7 +161,7 @@ func TestFirecracker(t *testing.T) {
 	snap, first := a.sleep()
 	for round := range 4 {
 		a.spec.Streaming = round%2 == 0
-		check(t, a.wake(snap))
+		check.OK(t, a.wake(snap))
 		if mapped := strings.Contains(a.procFile("maps"), "/vm/memory"); mapped == a.spec.Streaming {
 			t.Errorf("streaming is %v, and so is mapped", mapped)
 		}
@@ -181,9 +169,9 @@ func TestFirecracker(t *testing.T) {
 		a.Served()
 		// A checkpoint's Diff clears the record of dirty pages, and the sleep's must add to it.
 		a.scribble()
-		check(t, a.Pause(t.Context()))
-		must(a.Save(t.Context()))
-		check(t, a.Resume(t.Context()))
+		check.OK(t, a.Pause(t.Context()))
+		check.Get(a.Save(t.Context()))(t)
+		check.OK(t, a.Resume(t.Context()))
 		a.verify()
 		var written int64
 		snap, written = a.sleep()
@@ -211,7 +199,7 @@ func TestFirecracker(t *testing.T) {
 				return err
 			})
 		}
-		check(t, group.Wait())
+		check.OK(t, group.Wait())
 	})
 
 	t.Run("says why a damaged state does not load", func(t *testing.T) {
@@ -230,7 +218,7 @@ func TestFirecracker_WithHugePages(t *testing.T) {
 		t.Errorf("with too few huge pages: got %v", err)
 	}
 	var free int
-	must(fmt.Sscan(string(must(os.ReadFile("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"))), &free))
+	check.Get(fmt.Sscan(string(check.Get(os.ReadFile("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"))(t)), &free))(t)
 	if free<<21 < memorySize {
 		t.Skip("this machine has too few huge pages reserved (sysctl vm.nr_hugepages)")
 	}
@@ -238,7 +226,7 @@ func TestFirecracker_WithHugePages(t *testing.T) {
 	a.spec.HugePages = false // the snapshot knows
 	for range 2 {
 		snap, _ := a.sleep()
-		check(t, a.wake(snap))
+		check.OK(t, a.wake(snap))
 		a.verify()
 		a.scribble()
 		if maps := a.procFile("maps"); !strings.Contains(maps, "anon_hugepage") {

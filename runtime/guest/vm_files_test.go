@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
 	"torpor/runtime"
@@ -60,28 +61,28 @@ func TestDisks(t *testing.T) {
 		want := m.sh(t, `mkdir -p /tree/sub /tree/empty; cd /tree; echo text >sub/file; chown 5:6 sub/file sub; chmod 6751 sub/file; chmod 1770 sub
 			ln sub/file hard; ln -s /nowhere soft; mkfifo pipe; touch -d '2001-02-03 04:05' sub/file sub empty .; `+list)
 		var archive bytes.Buffer
-		check(t, m.Archive(deadline(t), "app", []string{"/tree"}, &archive))
+		check.OK(t, m.Archive(deadline(t), "app", []string{"/tree"}, &archive))
 		p := shell("", "mkdir -p /tree/soft/in /tree/sub; echo old >/tree/sub/file; touch /tree/empty")
 		p.Root = "db"
 		m.output(t, p)
-		check(t, m.Extract(deadline(t), "db", "/", &archive))
+		check.OK(t, m.Extract(deadline(t), "db", "/", &archive))
 		if p.Argv[2] = list; m.output(t, p) != want+"\n" {
 			t.Errorf("got\n%swant\n%s", m.output(t, p), want)
 		}
-		check(t, m.Remove(deadline(t), "app", []string{"/tree/soft", "/tree/sub", "/tree/missing", "/tree/hard/below", "/v/04"}))
+		check.OK(t, m.Remove(deadline(t), "app", []string{"/tree/soft", "/tree/sub", "/tree/missing", "/tree/hard/below", "/v/04"}))
 		m.expect(t, "echo $(ls /tree) / $(ls /v/04)", "empty hard pipe /")
 	})
 
 	t.Run("BadArchivesAndPathsAreErrors", func(t *testing.T) {
-		wantError(t, m.Extract(deadline(t), "app", "/", bytes.NewReader(bytes.Repeat([]byte("not tar"), mib))), "read the archive")
-		wantError(t, m.Archive(deadline(t), "app", []string{"/missing"}, nil), "missing")
-		wantError(t, m.Remove(deadline(t), "other", []string{"/x"}), `no root named "other"`)
+		check.ErrorSays(t, m.Extract(deadline(t), "app", "/", bytes.NewReader(bytes.Repeat([]byte("not tar"), mib))), "read the archive")
+		check.ErrorSays(t, m.Archive(deadline(t), "app", []string{"/missing"}, nil), "missing")
+		check.ErrorSays(t, m.Remove(deadline(t), "other", []string{"/x"}), `no root named "other"`)
 	})
 
 	t.Run("DatabasesOutsideVolumesAreFound", func(t *testing.T) {
 		m.sh(t, `mkdir /app; for f in /app/new /app/old.db /app/logged.db /data/safe.db; do printf 'SQLite format 3\0' >$f; done
 			echo text | tee /app/notes.db >/app/logged.db-wal; touch -d 2001-01-01 /app/old.db /app/logged.db`)
-		got := must(m.DataFiles(deadline(t), time.Now().Add(-time.Hour)))(t)
+		got := check.Get(m.DataFiles(deadline(t), time.Now().Add(-time.Hour)))(t)
 		if want := []string{"/app/logged.db", "/app/logged.db-wal", "/app/new"}; !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -89,12 +90,12 @@ func TestDisks(t *testing.T) {
 
 	t.Run("AVolumeKeepsSyncedDataAndGrows", func(t *testing.T) {
 		m.sh(t, "rm /data/file /data/safe.db; echo unsynced >/data/kept")
-		check(t, m.Sync(deadline(t), true))
+		check.OK(t, m.Sync(deadline(t), true))
 		m.vm.Kill()
-		check(t, disks[2].Grow(1024*mib))
+		check.OK(t, disks[2].Grow(1024*mib))
 		m := boot(t, host, layout, disks...)
 		m.expect(t, "echo $(ls /data) $(cat /data/kept)", "inner kept unsynced")
-		if free := must(strconv.Atoi(m.sh(t, "stat -f -c %a /data")))(t); free*4096 < 800*mib {
+		if free := check.Get(strconv.Atoi(m.sh(t, "stat -f -c %a /data")))(t); free*4096 < 800*mib {
 			t.Errorf("only %d blocks are free", free)
 		}
 	})

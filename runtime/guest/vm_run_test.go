@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"torpor/internal/check"
 	"torpor/internal/vmtest"
 	"torpor/runtime/guest"
 )
@@ -36,16 +37,16 @@ func TestRun(t *testing.T) {
 
 	t.Run("CarriesInputOutputAndStatus", func(t *testing.T) {
 		input := make([]byte, 2*mib+1)
-		must(rand.NewChaCha8([32]byte{1}).Read(input))(t)
+		check.Get(rand.NewChaCha8([32]byte{1}).Read(input))(t)
 		var out, stderr bytes.Buffer
-		exit := must(m.Run(deadline(t), shell("", "cat; echo oops >&2; exit 7"), guest.Stdio{In: bytes.NewReader(input), Out: &out, Err: &stderr}))(t)
+		exit := check.Get(m.Run(deadline(t), shell("", "cat; echo oops >&2; exit 7"), guest.Stdio{In: bytes.NewReader(input), Out: &out, Err: &stderr}))(t)
 		if exit != 7 || !bytes.Equal(out.Bytes(), input) || stderr.String() != "oops\n" {
 			t.Errorf("status %d, %d bytes of output, stderr %q", exit, out.Len(), &stderr)
 		}
 	})
 
 	t.Run("GivesASignalAsAShellDoes", func(t *testing.T) {
-		if exit := must(m.Run(deadline(t), shell("", "kill -TERM $$"), guest.Stdio{}))(t); exit != 143 {
+		if exit := check.Get(m.Run(deadline(t), shell("", "kill -TERM $$"), guest.Stdio{}))(t); exit != 143 {
 			t.Errorf("status %d", exit)
 		}
 	})
@@ -58,7 +59,7 @@ func TestRun(t *testing.T) {
 		p.User = "web"
 		open, _ := io.Pipe()
 		defer open.Close()
-		exit := must(m.Run(deadline(t), p, guest.Stdio{In: io.MultiReader(strings.NewReader("typed\n"), open), Out: out, TTY: true, Resize: sizes}))(t)
+		exit := check.Get(m.Run(deadline(t), p, guest.Stdio{In: io.MultiReader(strings.NewReader("typed\n"), open), Out: out, TTY: true, Resize: sizes}))(t)
 		if got := out.text.String(); exit != 0 || !strings.Contains(got, "got typed\r\n") || (!strings.Contains(got, "30 100\r\n") && !strings.Contains(got, "40 120\r\n")) {
 			t.Errorf("status %d, output %q", exit, got)
 		}
@@ -83,8 +84,8 @@ func TestRun(t *testing.T) {
 	})
 
 	t.Run("RootHasWhatAContainerHas", func(t *testing.T) {
-		check(t, m.Identify(deadline(t), "a-longer-name", "http://a-longer-name.test"))
-		check(t, m.Identify(deadline(t), "shop", "http://shop.test"))
+		check.OK(t, m.Identify(deadline(t), "a-longer-name", "http://a-longer-name.test"))
+		check.OK(t, m.Identify(deadline(t), "shop", "http://shop.test"))
 		m.expect(t, `echo $(hostname) $(cat /run/torpor/app) $(cat /run/torpor/url) $(hostname -i) $(ulimit -n) $(cut -d" " -f19 /proc/self/stat)`, "shop shop http://shop.test "+guest.Address+" 65536 0")
 		m.expect(t, "cat /etc/resolv.conf; grep -c localhost /etc/hosts; ls -d /sys/kernel", "nameserver "+guest.Gateway+"\n2\n/sys/kernel")
 	})
@@ -98,7 +99,7 @@ func TestRun(t *testing.T) {
 			"/opt/bin/plain": "chmod +x", "/opt/bin/orphan": "interpreter",
 		} {
 			_, err := m.Run(deadline(t), guest.Process{Argv: []string{program}}, guest.Stdio{})
-			wantError(t, err, want)
+			check.ErrorSays(t, err, want)
 		}
 	})
 

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/vmtest"
 	"torpor/overlay"
 	"torpor/runtime"
@@ -22,30 +23,6 @@ func TestMain(m *testing.M) { vmtest.Main(m) }
 
 const mib = 1 << 20
 
-func must[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return v
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
 func deadline(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
 	t.Cleanup(cancel)
@@ -53,7 +30,7 @@ func deadline(t *testing.T) context.Context {
 }
 
 func newFile(t *testing.T, base io.ReaderAt, size int64) *overlay.File {
-	file := must(overlay.Create(filepath.Join(t.TempDir(), "file"), base, size))(t)
+	file := check.Get(overlay.Create(filepath.Join(t.TempDir(), "file"), base, size))(t)
 	t.Cleanup(func() { file.Close() })
 	return file
 }
@@ -67,7 +44,7 @@ func newDisk(t *testing.T, script string) *overlay.File {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	base := must(os.Open(image))(t)
+	base := check.Get(os.Open(image))(t)
 	t.Cleanup(func() { base.Close() })
 	return newFile(t, base, 64*mib)
 }
@@ -90,28 +67,28 @@ type machine struct {
 func boot(t *testing.T, host *runtime.Host, layout guest.Layout, disks ...*overlay.File) *machine {
 	t.Helper()
 	m := &machine{host: host, spec: runtime.Spec{Name: t.Name(), CPUs: 1, Memory: newFile(t, nil, 160*mib), Disks: disks, Console: t.Output()}}
-	m.vm = must(host.Boot(deadline(t), m.spec))(t)
+	m.vm = check.Get(host.Boot(deadline(t), m.spec))(t)
 	m.Client = m.vm.Guest()
 	t.Cleanup(func() { m.vm.Kill() })
-	check(t, m.Mount(deadline(t), layout))
+	check.OK(t, m.Mount(deadline(t), layout))
 	return m
 }
 
 // hibernate ends the VM, and returns its snapshot.
 func (m *machine) hibernate(t *testing.T) *runtime.Snapshot {
 	t.Helper()
-	check(t, m.Sync(deadline(t), false))
-	check(t, m.vm.Pause(deadline(t)))
+	check.OK(t, m.Sync(deadline(t), false))
+	check.OK(t, m.vm.Pause(deadline(t)))
 	defer m.vm.Kill()
-	return must(m.vm.Save(deadline(t)))(t)
+	return check.Get(m.vm.Save(deadline(t)))(t)
 }
 
 // resume restores a snapshot, and leaves the Wake to the caller.
 func (m *machine) resume(t *testing.T, snapshot *runtime.Snapshot) {
 	t.Helper()
-	m.vm = must(m.host.Restore(deadline(t), m.spec, snapshot))(t)
+	m.vm = check.Get(m.host.Restore(deadline(t), m.spec, snapshot))(t)
 	m.Client = m.vm.Guest()
-	check(t, m.vm.Resume(deadline(t)))
+	check.OK(t, m.vm.Resume(deadline(t)))
 }
 
 func shell(name, script string) guest.Process {
@@ -149,15 +126,15 @@ func (m *machine) await(t *testing.T, condition string) {
 func (m *machine) drain(t *testing.T) string {
 	t.Helper()
 	var log strings.Builder
-	check(t, m.Logs(deadline(t), &log, false))
+	check.OK(t, m.Logs(deadline(t), &log, false))
 	return log.String()
 }
 
 // echoes checks that a connection sends back what it is sent.
 func echoes(t *testing.T, conn net.Conn) {
 	t.Helper()
-	check(t, conn.SetDeadline(time.Now().Add(time.Minute)))
-	must(conn.Write([]byte("ping")))(t)
+	check.OK(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	check.Get(conn.Write([]byte("ping")))(t)
 	var answer [4]byte
 	if _, err := io.ReadFull(conn, answer[:]); err != nil || string(answer[:]) != "ping" {
 		t.Fatalf("got %q, %v", answer, err)

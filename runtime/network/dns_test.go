@@ -11,15 +11,16 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/check"
 	"torpor/runtime/guest"
 )
 
 // useResolvers replaces resolv.conf, in the tests' own mount namespace.
 func useResolvers(t *testing.T, content string) {
 	path := filepath.Join(t.TempDir(), "resolv.conf")
-	check(t, os.WriteFile(path, []byte(content), 0o644))
-	check(t, unix.Mount(path, resolvConf, "", unix.MS_BIND, ""))
-	t.Cleanup(func() { check(t, unix.Unmount(resolvConf, unix.MNT_DETACH)) })
+	check.OK(t, os.WriteFile(path, []byte(content), 0o644))
+	check.OK(t, unix.Mount(path, resolvConf, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { check.OK(t, unix.Unmount(resolvConf, unix.MNT_DETACH)) })
 }
 
 // stubResolver answers where systemd-resolved does. big.example has 100 addresses.
@@ -28,7 +29,7 @@ func stubResolver(t *testing.T) {
 		reply := new(dns.Msg).SetReply(query)
 		name := query.Question[0].Name
 		for i := range map[string]int{"web.example.": 1, "big.example.": 100}[name] {
-			reply.Answer = append(reply.Answer, must(dns.NewRR(fmt.Sprintf("%s A 203.0.113.%d", name, i+2))))
+			reply.Answer = append(reply.Answer, check.Get(dns.NewRR(fmt.Sprintf("%s A 203.0.113.%d", name, i+2)))(t))
 		}
 		if reply.Answer == nil {
 			reply.Rcode = dns.RcodeNameError
@@ -39,23 +40,23 @@ func stubResolver(t *testing.T) {
 		_ = w.WriteMsg(reply)
 	})
 	const addr = "127.0.0.53:53"
-	packets, streams := must(net.ListenPacket("udp4", addr)), must(net.Listen("tcp4", addr))
+	packets, streams := check.Get(net.ListenPacket("udp4", addr))(t), check.Get(net.Listen("tcp4", addr))(t)
 	t.Cleanup(func() { packets.Close(); streams.Close() })
 	go func() { _ = dns.ActivateAndServe(nil, packets, handler) }()
 	go func() { _ = dns.ActivateAndServe(streams, nil, handler) }()
 }
 
 func (g vm) ask(transport, name string, kind uint16) *dns.Msg {
-	conn := dns.Conn{Conn: must(g.dial(transport, guest.Gateway+":53", patience))}
-	check(g.t, conn.WriteMsg(new(dns.Msg).SetQuestion(name, kind)))
-	return must(conn.ReadMsg())
+	conn := dns.Conn{Conn: check.Get(g.dial(transport, guest.Gateway+":53", patience))(g.t)}
+	check.OK(g.t, conn.WriteMsg(new(dns.Msg).SetQuestion(name, kind)))
+	return check.Get(conn.ReadMsg())(g.t)
 }
 
 func TestDNS_AsksTheHostsResolversInTurn(t *testing.T) {
 	stubResolver(t)
 	useResolvers(t, "# nobody listens on the first\nnameserver 127.0.0.9\nnameserver 127.0.0.53\n")
 	g := newVM(t, newNetwork(t, Config{}))
-	must(must(g.dial("udp4", guest.Gateway+":53", patience)).Write([]byte("no query")))
+	check.Get(check.Get(g.dial("udp4", guest.Gateway+":53", patience))(t).Write([]byte("no query")))(t)
 
 	if reply := g.ask("udp4", "web.example.", dns.TypeA); len(reply.Answer) != 1 || reply.Answer[0].(*dns.A).A.String() != webServer {
 		t.Errorf("a known name: %v", reply)
@@ -83,7 +84,7 @@ func TestApps_AreReachedThroughTheGatewayWithNoResolver(t *testing.T) {
 	}))
 	addr := g.ask("udp4", "Shop.Example.", dns.TypeA).Answer[0].(*dns.A).A.String()
 	for _, port := range []string{"8080", "443"} {
-		if got := must(io.ReadAll(must(g.dial("tcp4", addr+":"+port, patience)))); string(got) != port {
+		if got := check.Get(io.ReadAll(check.Get(g.dial("tcp4", addr+":"+port, patience))(t)))(t); string(got) != port {
 			t.Errorf("port %s was served as %q", port, got)
 		}
 	}

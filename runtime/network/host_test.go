@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 )
 
@@ -46,11 +47,11 @@ func TestHost_LivesBesideAFirewallThatDropsForwardedPackets(t *testing.T) {
 	host.sh(firewall) // a reload
 	g.refused(hostPublic + ":22")
 	testenv.Eventually(t, "the rules are back", func() bool { return g.reaches(webServer + ":443") })
-	check(t, passFirewalls(true))
+	check.OK(t, passFirewalls(true))
 	if rules := host.sh("nft list table ip filter"); strings.Count(rules, linkPrefix) != 2 {
 		t.Errorf("want two rules added, once:\n%s", rules)
 	}
-	check(t, n.Close())
+	check.OK(t, n.Close())
 	if after := hostState(t); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
@@ -64,10 +65,10 @@ func TestHost_IsSharedBySeveralServers(t *testing.T) {
 	g := newVM(t, second)
 	newVM(t, first).reach(webServer + ":443")
 	conn, _ := g.reach(webServer + ":443")
-	check(t, first.Close())
-	check(t, roundTrip(conn))
+	check.OK(t, first.Close())
+	check.OK(t, roundTrip(conn))
 	g.reach(webServer + ":443")
-	check(t, second.Close())
+	check.OK(t, second.Close())
 	if after := hostState(t); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
@@ -81,13 +82,13 @@ func TestHost_IsCleanAfterAKilledServersSuccessor(t *testing.T) {
 	server := exec.Command("/proc/self/exe")
 	server.Env = append(os.Environ(), doomedServer+"=one")
 	server.Stderr = os.Stderr
-	defer must(server.StdinPipe()).Close()
-	ready := bufio.NewScanner(must(server.StdoutPipe()))
-	check(t, server.Start())
+	defer check.Get(server.StdinPipe())(t).Close()
+	ready := bufio.NewScanner(check.Get(server.StdoutPipe())(t))
+	check.OK(t, server.Start())
 	if !ready.Scan() {
 		t.Fatal("the server did not start")
 	}
-	check(t, server.Process.Kill())
+	check.OK(t, server.Process.Kill())
 	_ = server.Wait()
 	if outside.reaches(database + ":5432") {
 		t.Error("the killed server left a router behind")
@@ -95,7 +96,7 @@ func TestHost_IsCleanAfterAKilledServersSuccessor(t *testing.T) {
 
 	n := newNetwork(t, Config{ID: "one"})
 	newVM(t, n).reach(webServer + ":443")
-	check(t, n.Close())
+	check.OK(t, n.Close())
 	if after := hostState(t); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}

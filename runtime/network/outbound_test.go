@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/runtime/guest"
 )
@@ -20,7 +21,7 @@ func TestOutbound_ReachesTheInternetAsTheHost(t *testing.T) {
 	if seen != hostPublic {
 		t.Errorf("the server saw %s", seen)
 	}
-	check(t, roundTrip(conn))
+	check.OK(t, roundTrip(conn))
 }
 
 func TestOutbound_RefusesTheHostAndPrivateNetworksAtOnce(t *testing.T) {
@@ -43,7 +44,7 @@ func TestOutbound_RefusesTheHostAndPrivateNetworksAtOnce(t *testing.T) {
 		g.refused(addr + ":22")
 	}
 	for _, addr := range []string{database, hostPublic} {
-		if err := roundTrip(must(g.dial("udp4", addr+":53", patience))); !errors.Is(err, syscall.EHOSTUNREACH) {
+		if err := roundTrip(check.Get(g.dial("udp4", addr+":53", patience))(t)); !errors.Is(err, syscall.EHOSTUNREACH) {
 			t.Errorf("UDP to %s: got %v, want it refused", addr, err)
 		}
 	}
@@ -72,7 +73,7 @@ func TestOutbound_RefusesAContainersPublishedPort(t *testing.T) {
 
 // Nothing is sent: on a cloud machine, such addresses are real.
 func TestRules_RefuseLinkLocalMulticastAndIPv6(t *testing.T) {
-	slot := machine{must(newNetwork(t, Config{}).NewSlot(os.Getuid())).ns, t}
+	slot := machine{check.Get(newNetwork(t, Config{}).NewSlot(os.Getuid()))(t).ns, t}
 	rules := slot.sh("nft list chain ip torpor forward")
 	for _, closed := range []string{"169.254.0.0/16", "168.63.129.16", "224.0.0.0/3", "127.0.0.0/8"} {
 		if !strings.Contains(rules, "ip daddr "+closed+" jump refuse") {
@@ -99,7 +100,7 @@ func TestGuests_CannotBeReachedByGuestsOrFromOutside(t *testing.T) {
 
 func TestOutbound_PassesOnlyTheGuestsOwnSource(t *testing.T) {
 	var socket net.PacketConn
-	check(t, internet(t).do(func() (err error) {
+	check.OK(t, internet(t).do(func() (err error) {
 		socket, err = net.ListenPacket("udp4", ":9")
 		return err
 	}))
@@ -119,10 +120,10 @@ func TestOutbound_PassesOnlyTheGuestsOwnSource(t *testing.T) {
 	send(g.machine, "198.51.100.9")
 	send(machine{g.slot.ns, t}, guest.Gateway) // as the VMM would
 	send(g.machine, guest.Address)
-	check(t, socket.SetDeadline(time.Now().Add(patience)))
+	check.OK(t, socket.SetDeadline(time.Now().Add(patience)))
 	first := make([]byte, 64)
 	n, _, err := socket.ReadFrom(first)
-	if check(t, err); string(first[:n]) != guest.Address {
+	if check.OK(t, err); string(first[:n]) != guest.Address {
 		t.Errorf("a packet from %s got out", first[:n])
 	}
 }
@@ -141,7 +142,7 @@ func TestAllow_OpensOnePortToOneGuestUntilRevoked(t *testing.T) {
 	} {
 		allow(t, g, allowed+":5432")
 		conn, _ := g.reach(dialled + ":5432")
-		check(t, roundTrip(conn))
+		check.OK(t, roundTrip(conn))
 		g.refused(dialled + ":22")
 		stranger.refused(dialled + ":5432")
 
@@ -168,15 +169,15 @@ func TestExpireOutbound_EndsAccessUntilRenewed(t *testing.T) {
 	g.echo(":80")
 	allow(t, g, "127.0.0.1:5432")
 	for _, left := range []time.Duration{50 * time.Millisecond, time.Microsecond, 0} {
-		check(t, n.ExpireOutbound(time.Hour))
+		check.OK(t, n.ExpireOutbound(time.Hour))
 		routed, _ := g.reach(webServer + ":443")
 		relayed, _ := g.reach(guest.Gateway + ":5432")
 
-		check(t, n.ExpireOutbound(left))
+		check.OK(t, n.ExpireOutbound(left))
 		testenv.Eventually(t, "access has expired", func() bool { return !g.reaches(webServer+":443") && n.expired() })
 		g.refused(webServer + ":443")
 		wantCut(t, routed)
 		wantCut(t, relayed)
-		must(g.slot.Dial(within30s(t), 80)).Close()
+		check.Get(g.slot.Dial(within30s(t), 80))(t).Close()
 	}
 }

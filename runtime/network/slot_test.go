@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/runtime/guest"
 )
@@ -23,7 +24,7 @@ func TestDial_ReachesOnlyItsOwnGuest(t *testing.T) {
 	listening.echo(":80")
 
 	conn, err := listening.slot.Dial(within30s(t), 80)
-	check(t, err)
+	check.OK(t, err)
 	defer conn.Close()
 	sent := make([]byte, 8<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
@@ -31,7 +32,7 @@ func TestDial_ReachesOnlyItsOwnGuest(t *testing.T) {
 		_, _ = conn.Write(sent)
 		_ = conn.(*net.TCPConn).CloseWrite()
 	}()
-	if got := must(io.ReadAll(conn)); !bytes.Equal(got[4:], sent) {
+	if got := check.Get(io.ReadAll(conn))(t); !bytes.Equal(got[4:], sent) {
 		t.Error("the echo differs from what was sent")
 	}
 	if _, err := silent.slot.Dial(within30s(t), 80); !errors.Is(err, syscall.ECONNREFUSED) {
@@ -40,24 +41,24 @@ func TestDial_ReachesOnlyItsOwnGuest(t *testing.T) {
 }
 
 func TestDial_WaitsForTheVMMToOpenTheTap(t *testing.T) {
-	slot := must(newNetwork(t, Config{}).NewSlot(os.Getuid()))
+	slot := check.Get(newNetwork(t, Config{}).NewSlot(os.Getuid()))(t)
 	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	if _, err := slot.Dial(brief, 80); !errors.Is(err, context.DeadlineExceeded) || slot.tapRunning.Load() {
 		t.Fatalf("with no VMM: got %v, want to be still waiting for the tap", err)
 	}
 	plugIn(t, slot).echo(":80")
-	must(slot.Dial(within30s(t), 80)).Close()
+	check.Get(slot.Dial(within30s(t), 80))(t).Close()
 }
 
 func TestSlot_CloseLeavesNoLinkDescriptorOrGoroutine(t *testing.T) {
 	n := newNetwork(t, Config{AppPorts: []int{80}, Serve: func(conn net.Conn, _ int) { conn.Close() }})
-	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
+	descriptors := func() int { return len(check.Get(os.ReadDir("/proc/self/fd"))(t)) }
 	files, goroutines := descriptors(), runtime.NumGoroutine()
 	for range 5 {
-		slot := must(n.NewSlot(os.Getuid()))
-		check(t, slot.Close())
-		check(t, slot.Close())
+		slot := check.Get(n.NewSlot(os.Getuid()))(t)
+		check.OK(t, slot.Close())
+		check.OK(t, slot.Close())
 		if _, err := slot.Dial(t.Context(), 80); err == nil {
 			t.Error("a closed slot dialled")
 		}
@@ -77,7 +78,7 @@ func TestHasOutbound_FollowsOpenConnections(t *testing.T) {
 	}
 	g := newVM(t, newNetwork(t, Config{AppPorts: []int{80}, Serve: hold}))
 	g.echo(":80")
-	defer must(g.slot.Dial(within30s(t), 80)).Close()
+	defer check.Get(g.slot.Dial(within30s(t), 80))(t).Close()
 	if g.slot.HasOutbound() {
 		t.Error("a connection into the guest counts as outbound")
 	}
@@ -95,7 +96,7 @@ func BenchmarkDial(b *testing.B) {
 	g := newVM(b, newNetwork(b, Config{}))
 	g.echo(":80")
 	for b.Loop() {
-		conn := must(g.slot.Dial(b.Context(), 80)).(*net.TCPConn)
+		conn := check.Get(g.slot.Dial(b.Context(), 80))(b).(*net.TCPConn)
 		_ = conn.SetLinger(0)
 		conn.Close()
 	}
@@ -104,6 +105,6 @@ func BenchmarkDial(b *testing.B) {
 func BenchmarkNewSlot(b *testing.B) {
 	n := newNetwork(b, Config{})
 	for b.Loop() {
-		must(n.NewSlot(os.Getuid())).Close()
+		check.Get(n.NewSlot(os.Getuid()))(b).Close()
 	}
 }

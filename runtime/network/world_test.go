@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/runtime/guest"
 )
@@ -44,31 +45,17 @@ const (
 	patience    = 30 * time.Second
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // machine is a namespace in which a test listens and dials.
 type machine struct {
 	namespace
 	t testing.TB
 }
 
-func theHost(t testing.TB) machine { return machine{namespace{must(home())}, t} }
+func theHost(t testing.TB) machine { return machine{namespace{check.Get(home())(t)}, t} }
 
 func newMachine(t testing.TB) machine {
 	ns, err := newNamespace()
-	check(t, err)
+	check.OK(t, err)
 	t.Cleanup(func() { ns.close() })
 	return machine{ns, t}
 }
@@ -89,7 +76,7 @@ func (m machine) sh(script string) string {
 // neighbour wires a machine to the host, which is its default route.
 func neighbour(t testing.TB, link, hostAddr, addr string) machine {
 	m, host := newMachine(t), theHost(t)
-	check(t, addVeth(link, m.namespace))
+	check.OK(t, addVeth(link, m.namespace))
 	t.Cleanup(func() { host.sh("ip link del " + link) })
 	host.sh(fmt.Sprintf("ip addr add %s/24 dev %s; ip link set %[2]s up", hostAddr, link))
 	m.sh(fmt.Sprintf("ip addr add %s/24 dev uplink; ip link set uplink up; ip route add default via %s", addr, hostAddr))
@@ -101,8 +88,8 @@ func lan(t testing.TB) machine      { return neighbour(t, "lan", hostPrivate, da
 
 func newNetwork(t testing.TB, cfg Config) *Network {
 	n, err := New(cfg)
-	check(t, err)
-	t.Cleanup(func() { check(t, n.Close()) })
+	check.OK(t, err)
+	t.Cleanup(func() { check.OK(t, n.Close()) })
 	return n
 }
 
@@ -114,7 +101,7 @@ type vm struct {
 
 func newVM(t testing.TB, n *Network) vm {
 	slot, err := n.NewSlot(os.Getuid())
-	check(t, err)
+	check.OK(t, err)
 	return plugIn(t, slot)
 }
 
@@ -136,14 +123,14 @@ func plugIn(t testing.TB, slot *Slot) vm {
 
 func openTap(t testing.TB, ns namespace) *os.File {
 	var fd int
-	check(t, ns.do(func() (err error) {
+	check.OK(t, ns.do(func() (err error) {
 		fd, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		return err
 	}))
-	request := must(unix.NewIfreq(Tap))
+	request := check.Get(unix.NewIfreq(Tap))(t)
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
-	check(t, unix.IoctlIfreq(fd, unix.TUNSETIFF, request))
-	check(t, unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4))
+	check.OK(t, unix.IoctlIfreq(fd, unix.TUNSETIFF, request))
+	check.OK(t, unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4))
 	tap := os.NewFile(uintptr(fd), Tap)
 	t.Cleanup(func() { tap.Close() })
 	return tap
@@ -152,7 +139,7 @@ func openTap(t testing.TB, ns namespace) *os.File {
 // echo listens, greets each visitor with the address that it came from, and then echoes.
 func (m machine) echo(addr string) {
 	var listener net.Listener
-	check(m.t, m.do(func() (err error) {
+	check.OK(m.t, m.do(func() (err error) {
 		listener, err = net.Listen("tcp4", addr)
 		return err
 	}))
@@ -184,10 +171,10 @@ func (m machine) dial(transport, addr string, timeout time.Duration) (conn net.C
 func (m machine) reach(addr string) (net.Conn, string) {
 	m.t.Helper()
 	conn, err := m.dial("tcp4", addr, patience)
-	check(m.t, err)
+	check.OK(m.t, err)
 	var seen [4]byte
 	_, err = io.ReadFull(conn, seen[:])
-	check(m.t, err)
+	check.OK(m.t, err)
 	return conn, netip.AddrFrom4(seen).String()
 }
 
@@ -224,7 +211,7 @@ func allow(t *testing.T, g vm, targets ...string) {
 	for _, target := range targets {
 		parsed = append(parsed, netip.MustParseAddrPort(target))
 	}
-	check(t, g.slot.Allow(parsed))
+	check.OK(t, g.slot.Allow(parsed))
 }
 
 // hostState is all that a server may change on the host.
