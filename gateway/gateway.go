@@ -57,6 +57,7 @@ type Gateway struct {
 	stop     context.CancelFunc
 
 	visitors, guests *http.Server
+	accepted         atomic.Int64 // visitors' connections, and the listeners that may add to them
 	guestConns       *handoff
 	securePort       atomic.Int32 // zero while there is no HTTPS listener
 
@@ -96,6 +97,7 @@ func New(cfg Config) (*Gateway, error) {
 	front.Pre(g.routeByHost)
 	g.mountOwnRoutes(front)
 	g.visitors = g.newServer(front)
+	g.visitors.ConnState = g.countConn
 	g.guests = g.newServer(http.HandlerFunc(g.serveGuest))
 	return g, nil
 }

@@ -344,3 +344,17 @@ func TestShutdown_FinishesRequestsAndEndsStreams(t *testing.T) {
 	check.Equal(t, "the held request", held.reply().body, "finished")
 	check.OK(t, <-stopped)
 }
+
+func TestShutdown_AnswersAConnectionThatItHadAccepted(t *testing.T) {
+	r := newRig(t, Config{})
+	r.add("a", say("answered"))
+	before := r.accepted.Load()
+	late := call(t, r.plain, "GET / HTTP/1.1\r\n")
+	testenv.Eventually(t, "it is accepted", func() bool { return r.accepted.Load() > before })
+	stopped := make(chan error)
+	go func() { stopped <- r.Shutdown(context.Background()) }()
+	<-r.stopping.Done()
+	late.send("Host: a.test\r\n\r\n")
+	check.Equal(t, "the reply", late.reply().body, "answered")
+	check.OK(t, <-stopped)
+}

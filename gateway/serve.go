@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 )
 
 func (g *Gateway) newServer(handler http.Handler) *http.Server {
@@ -44,16 +45,46 @@ func (g *Gateway) Serve(plain, secure net.Listener) error {
 		if err := g.certs.start(portOf(plain), portOf(secure)); err != nil {
 			return err
 		}
-		go func() { ended <- g.visitors.Serve(tls.NewListener(secure, g.certs.config)) }()
+		g.accept(tls.NewListener(secure, g.certs.config), ended)
 	}
 	if plain != nil {
-		go func() { ended <- g.visitors.Serve(plain) }()
+		g.accept(plain, ended)
 	}
 	go func() { ended <- g.guests.Serve(g.guestConns) }()
-	if err := <-ended; !errors.Is(err, http.ErrServerClosed) {
+	if err := <-ended; g.stopping.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+// accept serves visitors on l until Shutdown begins.
+func (g *Gateway) accept(l net.Listener, ended chan<- error) {
+	context.AfterFunc(g.stopping, func() { l.Close() })
+	g.accepted.Add(1)
+	go func() {
+		defer g.accepted.Add(-1)
+		ended <- g.visitors.Serve(l)
+	}()
+}
+
+func (g *Gateway) countConn(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		g.accepted.Add(1)
+	case http.StateClosed, http.StateHijacked:
+		g.accepted.Add(-1)
+	}
+}
+
+// lastCall is how long a connection that was accepted just before Shutdown has to send its request.
+const lastCall = time.Second
+
+// awaitLastCalls comes before http.Server.Shutdown, which drops any request that it has yet to read.
+func (g *Gateway) awaitLastCalls(ctx context.Context) {
+	g.visitors.SetKeepAlivesEnabled(false)
+	for start := time.Now(); g.accepted.Load() > 0 && ctx.Err() == nil && time.Since(start) < lastCall; {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func portOf(l net.Listener) int {
@@ -70,6 +101,7 @@ func portOf(l net.Listener) int {
 func (g *Gateway) Shutdown(ctx context.Context) error {
 	g.stop()
 	g.ports.close()
+	g.awaitLastCalls(ctx)
 	// Guests go last: a visitor's request may need one app to call another.
 	err := errors.Join(g.visitors.Shutdown(ctx), g.guests.Shutdown(ctx))
 	if err != nil {
