@@ -25,6 +25,10 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 const testLease = 2 * time.Second
 
 func leaseConfig(t *testing.T, url, name, address string) LeaseConfig {
+	// One slow fsync, on a disk that other tests are filling, would outlast so short a lease.
+	conn := redis.NewClient(check.Get(redis.ParseURL(url))(t))
+	defer conn.Close()
+	check.OK(t, conn.ConfigSet(t.Context(), "appendfsync", "no").Err())
 	return LeaseConfig{Name: name, Address: address, Dir: t.TempDir(), Time: testLease, Catalog: statetest.Open(t, url, nil), Log: slog.New(slog.DiscardHandler)}
 }
 

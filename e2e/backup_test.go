@@ -17,7 +17,7 @@ import (
 func TestBackupOfALiveServerRestoresOnAnEmptyMachine(t *testing.T) {
 	t.Parallel()
 	s, file := torportest.Start(t), filepath.Join(t.TempDir(), "backup")
-	s.Deploy("shop", torportest.Template(t, dataVolume), "--env", "SECRET=sealed")
+	s.Deploy("shop", torportest.Template(t, neverIdle+dataVolume), "--env", "SECRET=sealed")
 	s.Put("shop", "/files/data/row", "old")
 	s.Expect("shop", "/", "1")
 	checkpoint := torportest.JSON[app.Checkpoint](s, "checkpoint", "shop")

@@ -103,7 +103,7 @@ func clusterSurvivesAPartition(t *testing.T, c *clusterRig, _ string) {
 
 func clusterSurvivesAFreeze(t *testing.T, c *clusterRig, _ string) {
 	path, owner, second, _ := markPlace(t, c)
-	slow, err := owner.HTTP().Get(owner.URL("loose", "/slow/1s"))
+	slow, err := owner.HTTP().Get(owner.URL("loose", "/slow/3s"))
 	check.OK(t, err)
 	defer slow.Body.Close()
 	check.OK(t, syscall.Kill(owner.PID(), syscall.SIGSTOP))

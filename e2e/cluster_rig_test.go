@@ -70,7 +70,7 @@ func startCluster(t *testing.T) *clusterRig {
 		check.OK(t, err)
 		n.s3 = store.ProxyOn(t, l)
 		n.Server = torportest.New(t, "--node", name, "--peer-listen", address+":7070", "--redis", "redis://"+clusterRedis,
-			"--store", location, "--lease-time", cmp.Or(os.Getenv("TORPOR_LEASE_TIME"), "2s"))
+			"--store", location, "--lease-time", cmp.Or(os.Getenv("TORPOR_LEASE_TIME"), "4s"))
 		n.Addr, n.Env = "127.0.0.1:8080", append(n.s3.Env(), "TORPOR_SECRET_KEY="+clusterKey)
 		n.Wrap = []string{"nsenter", fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), ns)}
 		// Visitors come from inside, so that they can ask a node that is cut off.

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"torpor/app"
 	"torpor/gateway/api/client"
 	"torpor/internal/check"
+	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
 
@@ -69,11 +71,13 @@ func clusterForwards(t *testing.T, c *clusterRig, name string) {
 	if logs := third.Run("logs", name); !strings.Contains(logs, "forwarded") {
 		t.Errorf("the log is %q", logs)
 	}
-	states := map[string]app.State{}
-	for _, a := range torportest.JSON[[]client.App](third.Server, "list") {
-		states[a.Name] = a.State
-	}
-	check.Equal(t, "the list", fmt.Sprint(states), fmt.Sprint(map[string]app.State{name: app.Running, "loose": app.Running, "seed": app.Hibernated}))
+	testenv.Eventually(t, "the list has the states of other nodes' apps", func() bool { // it waits only briefly for a node
+		states := map[string]app.State{}
+		for _, a := range torportest.JSON[[]client.App](third.Server, "list") {
+			states[a.Name] = a.State
+		}
+		return maps.Equal(states, map[string]app.State{name: app.Running, "loose": app.Running, "seed": app.Hibernated})
+	})
 
 	_, err := second.Client().Restore(t.Context(), name, "latest")
 	check.Equal(t, "a healthy app is refused a restore to latest", errors.Is(err, app.ErrInvalid), true)
@@ -96,7 +100,7 @@ func clusterDrains(t *testing.T, c *clusterRig, name string) {
 	check.Equal(t, "the node after a drain", fmt.Sprint(drained.State, drained.Apps), fmt.Sprint(client.NodeDrained, 0))
 	load.await(t, owner, http.StatusOK)
 	load.countedOnce(t)
-	check.Equal(t, "the count of moves", len(eventsOf(owner.Server, name, "moved")), 1)
+	testenv.Eventually(t, "one event tells of the move", func() bool { return len(eventsOf(owner.Server, name, "moved")) == 1 })
 
 	owner.Restart()
 	check.Equal(t, "the node after a restart", nodeStates(third)[owner.name], client.NodeDrained)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -37,7 +38,10 @@ after_wake = "echo -n w >> /app/hooks"
 	run("an idle app sinks through every tier, with its hooks", "sinks", func(t *testing.T, s *torportest.Server) {
 		s.AwaitState("sinks", app.Archived)
 		s.Expect("sinks", "/", "2")
-		s.Expect("sinks", "/files/app/hooks", "swsw")
+		// It may have slept again between the requests.
+		if hooks := s.Get("sinks", "/files/app/hooks").Body; !regexp.MustCompile(`^(sw){2,}$`).MatchString(hooks) {
+			t.Errorf("the hooks ran as %q", hooks)
+		}
 		if len(eventsOf(s, "sinks", "paused"))+len(eventsOf(s, "sinks", "hibernated")) == 0 {
 			t.Error("no event says that it slept")
 		}
