@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"torpor/app"
 	"torpor/internal/testenv"
@@ -112,6 +113,9 @@ func TestVolumes(t *testing.T) {
 	s.Refuse("release command", "deploy", "--name", "a", torportest.Template(t, "release = \"echo spoilt > /data/f; sync; false\"\n"+withVolume))
 	s.Expect("a", "/files/data/f", "kept")
 	s.Expect("a", "/", "2")
+	if list := checkpointsOf(s, "a"); len(list) != 1 || !strings.Contains(list[0].Reason, "failed") {
+		t.Errorf("what it wrote while it was stopped is not kept: %+v", list)
+	}
 
 	t.Log("it outlives a deploy, and is checkpointed on schedule under an app that never sleeps")
 	s.Deploy("a", torportest.Template(t, withVolume+"[checkpoints]\nevery = \"1s\"\nkeep = 2\n"))
@@ -120,6 +124,14 @@ func TestVolumes(t *testing.T) {
 		kept := slices.DeleteFunc(checkpointsOf(s, "a"), func(c app.Checkpoint) bool { return c.Reason != "on schedule" })
 		return len(kept) == 2 && len(eventsOf(s, "a", "checkpoint")) > 5 && !s.Status("a").Durable.IsZero()
 	})
+
+	t.Log("after a crash, one more is taken, and then no copies of it push the others out")
+	s.Kill()
+	s.Start()
+	time.Sleep(3 * time.Second)
+	if list := checkpointsOf(s, "a"); time.Since(list[len(list)-2].Created) < 3*time.Second {
+		t.Errorf("the checkpoints are %+v", list)
+	}
 
 	t.Log("it outlives a rollback, and grows")
 	s.Run("rollback", "a")

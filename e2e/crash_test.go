@@ -3,17 +3,23 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
 	"torpor/app"
+	"torpor/internal/check"
+	"torpor/internal/failpoint"
+	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
 
 func TestCrashes(t *testing.T) {
 	t.Parallel()
-	s := torportest.Start(t)
+	s := torportest.New(t)
+	points := watchPoints(t, s)
+	s.Start()
 	s.Deploy("a", torportest.Template(t, ""))
 	expectBoot := func(name, because string) {
 		t.Helper()
@@ -61,17 +67,31 @@ func TestCrashes(t *testing.T) {
 	t.Log("the death of a paused app's VMM costs it nothing, and a running one boots")
 	s.Run("sleep", "paused", "--to", "paused")
 	s.Run("sleep", "hibernated")
-	for _, p := range s.Processes() {
-		if strings.HasPrefix(p.Name, "qemu") || p.Name == "firecracker" {
-			_ = syscall.Kill(p.PID, syscall.SIGKILL)
-		}
-	}
+	signalChildren(s, syscall.SIGKILL, "qemu", "firecracker")
 	s.AwaitState("a", app.Failed)
 	s.AwaitState("paused", app.Hibernated)
 	s.Expect("paused", "/", "4")
 	expectBoot("a", "not put to sleep")
 
+	t.Log("nor does the death of a VMM that was about to resume")
+	for i, state := range []app.State{app.Paused, app.Hibernated} {
+		s.Run("sleep", "a")
+		s.Run("wake", "paused")
+		sleepTo(t, s, "paused", state)
+		points.arm(failpoint.WakeUnmarked)
+		woken := make(chan error)
+		go func() { woken <- s.Command("wake", "paused").Run() }()
+		waiting := <-points.reached
+		for _, pid := range signalChildren(s, syscall.SIGKILL, "qemu", "firecracker") {
+			testenv.Eventually(t, "the VMM is reaped", func() bool { return syscall.Kill(pid, 0) != nil })
+		}
+		waiting.Close()
+		check.OK(t, <-woken)
+		s.Expect("paused", "/", strconv.Itoa(5+i))
+	}
+
 	t.Log("SIGTERM keeps a running app's memory")
+	s.Run("wake", "a")
 	s.Restart()
 	s.Expect("a", "/", "2")
 }
@@ -94,6 +114,13 @@ func TestMemoryBudget_IdleAppsMakeRoom(t *testing.T) {
 	if a, d := s.Status("a").State, s.Status("d").State; a != app.Hibernated || d != app.Running {
 		t.Errorf("the app idle longest is %s, and the one used last %s", a, d)
 	}
+
+	s.Put("c", "/files/run/torpor/awake?nosync", "")
+	s.Get("d", "/")
+	if s.Get("a", "/"); s.Status("c").State != app.Running {
+		t.Error("an app that holds itself awake had to make room")
+	}
+	s.Run("sleep", "c")
 
 	for _, name := range names[:2] {
 		res, err := s.HTTP().Get(s.URL(name, "/slow/5m"))

@@ -106,12 +106,14 @@ func storeFaults() (kinds []faultKind) {
 }
 
 // signalChildren signals those of the server's own processes whose names start with one of these.
-func signalChildren(s *torportest.Server, signal syscall.Signal, names ...string) {
+func signalChildren(s *torportest.Server, signal syscall.Signal, names ...string) (pids []int) {
 	for _, p := range s.Processes() {
 		if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(p.Name, name) }) {
 			_ = syscall.Kill(p.PID, signal) // it may just have ended
+			pids = append(pids, p.PID)
 		}
 	}
+	return pids
 }
 
 // newestMark returns the mark of the app that last went to sleep.

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,7 +17,6 @@ import (
 	"torpor/app"
 	"torpor/gateway/api/client"
 	"torpor/internal/check"
-	"torpor/internal/failpoint"
 	"torpor/internal/s3test"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
@@ -46,9 +43,7 @@ type faultRig struct {
 	template string        // of onVolume
 	journals []*journal
 	rng      *rand.Rand
-
-	armed   atomic.Pointer[failpoint.Point]
-	reached chan net.Conn // the server waits at the armed point until this is closed
+	*pointWatch
 
 	round, sleeperCount, atPoints int
 	restart, damage               bool // asked for by this round's fault
@@ -56,18 +51,13 @@ type faultRig struct {
 
 func newFaultRig(t *testing.T, seed uint64, rounds int, store *s3test.Proxy) *faultRig {
 	r := &faultRig{
-		t: t, store: store, rng: rand.New(rand.NewPCG(seed, 0)), reached: make(chan net.Conn, 1),
+		t: t, store: store, rng: rand.New(rand.NewPCG(seed, 0)),
 		disk:     newSmallDisk(t, 2*app.GiB+app.Size(rounds)*48*app.MiB),
 		template: torportest.Template(t, neverIdle+dataVolume),
 		journals: []*journal{{app: onVolume, path: "/files/data/journal"}, {app: onRoot, path: "/files/app/journal"}},
 	}
-	points, err := net.Listen("unix", "@"+t.Name())
-	check.OK(t, err)
-	t.Cleanup(func() { points.Close() })
-	go r.answerPoints(points)
-
 	r.s = torportest.New(t)
-	r.s.Data, r.s.Env = r.disk.path("data"), []string{failpoint.Variable + "=@" + t.Name()}
+	r.s.Data, r.pointWatch = r.disk.path("data"), watchPoints(t, r.s)
 	t.Cleanup(func() { r.disk.free(t) })
 	if store != nil {
 		r.s.Env = append(append(r.s.Env, store.Env()...), "TORPOR_STORE="+s3test.Location(), "TORPOR_SECRET_KEY="+strings.Repeat("5e", 32))
@@ -78,21 +68,6 @@ func newFaultRig(t *testing.T, seed uint64, rounds int, store *s3test.Proxy) *fa
 	r.s.Run("create", sleeper, "--from", onRoot)
 	r.s.Deploy(onVolume, r.template)
 	return r
-}
-
-func (r *faultRig) answerPoints(points net.Listener) {
-	for {
-		conn, err := points.Accept()
-		if err != nil {
-			return
-		}
-		line, _ := bufio.NewReader(conn).ReadString('\n') // a killed server sends none
-		if armed := r.armed.Load(); armed != nil && string(*armed)+"\n" == line && r.armed.CompareAndSwap(armed, nil) {
-			r.reached <- conn
-		} else {
-			conn.Close()
-		}
-	}
 }
 
 func (r *faultRig) forkName() string { return fmt.Sprint("fork-", r.round) }
@@ -135,7 +110,7 @@ func (r *faultRig) play(fault faultKind, action faultAction) {
 		writers.Go(func() error { return j.writeUntil(r.s, stop) })
 	}
 	var failure error
-	r.armed.Store(&point)
+	r.arm(point)
 	go func() { failure = action.run(r, victim.app); close(acted) }()
 	r.strike(fault, delay, acted)
 	close(stop)

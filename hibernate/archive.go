@@ -36,7 +36,7 @@ func headIsCurrent(l *storage.Ledger, rested time.Time) bool {
 func uploadDue(m *Manager, e *entry, rec *app.Record) time.Time {
 	inst := e.vm.Load()
 	switch asleep := inst == nil || inst.paused.Load(); {
-	case len(e.retiring) > 0 || !e.sum.exists:
+	case !e.sum.exists:
 		return time.Time{}
 	case e.sum.behind, m.Clustered && asleep && (e.sum.unsaved || rec.Changed):
 		return atOnce
@@ -89,10 +89,30 @@ func (m *Manager) uploadWith(ctx context.Context, head headRule, step stepper) e
 			// The ref keeps from collection what the local files are based on, so it must not wait for this one.
 			return explainFullDisk(errors.Join(err, m.publish(ctx, step)))
 		}
-		if err := step(func(o *owned) error { return o.uploaded(ctx, next, up) }); err != nil {
+		more := false
+		err = step(func(o *owned) (err error) {
+			if err = o.uploaded(ctx, next, up); err == nil {
+				more = o.unstored(o.e.ledger) != nil
+			}
+			return err
+		})
+		if err == nil && more { // checkpoints may keep coming faster than they are stored
+			err = m.publish(ctx, step)
+		}
+		if err != nil {
 			return err
 		}
 	}
+}
+
+// unstored returns the oldest checkpoint that can be uploaded and has not been, or nil.
+func (o *owned) unstored(l *storage.Ledger) *storage.Checkpoint {
+	for _, c := range l.Checkpoints {
+		if c.Stored == "" && !o.e.isRetiring(c.Image) {
+			return c
+		}
+	}
+	return nil
 }
 
 // nextUpload returns a checkpoint that is not stored. The last, if *head allows, is a passing copy of
@@ -105,11 +125,9 @@ func (o *owned) nextUpload(ctx context.Context, head *headRule) (*storage.Checkp
 	if err != nil {
 		return nil, err
 	}
-	for _, c := range l.Checkpoints {
-		if c.Stored == "" && !o.e.isRetiring(c.Image) {
-			own := *c
-			return &own, nil
-		}
+	if c := o.unstored(l); c != nil {
+		own := *c
+		return &own, nil
 	}
 	inst := o.e.vm.Load()
 	running := inst != nil && !inst.paused.Load()
@@ -117,11 +135,7 @@ func (o *owned) nextUpload(ctx context.Context, head *headRule) (*storage.Checkp
 		return nil, nil
 	}
 	*head = noHead
-	c, mark, err := o.capture(ctx, o.dir, false)
-	if err == nil && !running && l.Live.MarkIn == "" && !mark.Time.Equal(o.e.summary().rested) {
-		err = o.dir.WriteMark(l.Live, mark) // it had none, and is at rest all the same
-	}
-	return c, err
+	return o.capture(ctx, o.dir, false)
 }
 
 func (o *owned) uploaded(ctx context.Context, c *storage.Checkpoint, up *storage.Upload) error {
@@ -170,11 +184,8 @@ func (m *Manager) publish(ctx context.Context, step stepper) error {
 		if err != nil {
 			return err
 		}
-		if now, err := l.Ref(); err != nil || !now.Equal(*ref) {
-			return err // it changed meanwhile, and is due again
-		}
-		if err := o.commit(l, func(l *storage.Ledger) { l.Published = true }); err != nil {
-			return err
+		if err := o.commit(l, func(l *storage.Ledger) { l.Confirm(*ref) }); err != nil || !l.Published {
+			return err // if it changed meanwhile, it is due again
 		}
 		if o.summarize(); o.e.summary().unsaved {
 			return nil

@@ -104,9 +104,9 @@ func (m *Manager) evict(ctx context.Context) (freed bool) {
 			continue
 		}
 		_ = m.locked(e, func(o *owned) error { // a failure is in that app's events
-			inst := e.vm.Load()
-			if inst == nil || !inst.paused.Load() && inst.mustStayAwake() ||
-				!inst.door.shutIf(func() bool { return time.Since(e.lastUse.get()) > evictionGrace }) {
+			inst, lastUse := e.vm.Load(), e.lastUse.get()
+			if inst == nil || time.Since(lastUse) < evictionGrace || !inst.paused.Load() && inst.mustStayAwake(lastUse) ||
+				!inst.door.shutIf(func() bool { return e.lastUse.get().Equal(lastUse) }) {
 				return nil
 			}
 			err := o.sleep(ctx, app.Hibernated, "to make room", false)
@@ -120,8 +120,10 @@ func (m *Manager) evict(ctx context.Context) (freed bool) {
 	return false
 }
 
-func (inst *instance) mustStayAwake() bool {
-	return inst.release.Config.AlwaysOn || inst.watch.busy() != "" || time.Since(inst.restless.get()) < restlessGrace
+func (inst *instance) mustStayAwake(lastUse time.Time) bool {
+	visitors, _ := inst.door.visitors()
+	return visitors > 0 || inst.release.Config.AlwaysOn || inst.watch.busy() != "" ||
+		time.Since(inst.restless.get()) < restlessGrace || !inst.seemsQuiet(lastUse)
 }
 
 // needDisk refuses new work on a disk that running apps need the rest of.

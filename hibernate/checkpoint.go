@@ -13,11 +13,11 @@ import (
 )
 
 // capture copies the live image, as it is at one instant, into dst.
-func (o *owned) capture(ctx context.Context, dst storage.Dir, trim bool) (*storage.Checkpoint, *storage.Mark, error) {
+func (o *owned) capture(ctx context.Context, dst storage.Dir, trim bool) (*storage.Checkpoint, error) {
 	o.reap()
 	l, err := o.ledger(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	c := &storage.Checkpoint{Name: checkpointName(), Of: l.Live.ID}
 	var sealed *storage.Sealed
@@ -25,13 +25,17 @@ func (o *owned) capture(ctx context.Context, dst storage.Dir, trim bool) (*stora
 	switch inst := o.e.vm.Load(); {
 	case inst == nil:
 		var done func()
-		if sealed, mark, done, err = o.dir.SealAtRest(ctx, l.Live); err == nil {
-			defer done()
+		if sealed, mark, done, err = o.dir.SealAtRest(ctx, l.Live); err != nil {
+			break
+		}
+		defer done()
+		// After a crash it has no mark. It is at rest all the same, and need not be copied again.
+		if sum := o.e.summary(); sum.exists && l.Live.MarkIn == "" && !mark.Time.Equal(sum.rested) {
+			err = o.dir.WriteMark(l.Live, mark)
 		}
 	case inst.paused.Load():
-		if mark, err = o.dir.ReadMark(ctx, l.Live); err == nil {
-			sealed, err = inst.files.Seal()
-		}
+		mark = inst.mark
+		sealed, err = inst.files.Seal()
 	default:
 		sealed, mark, c.Gap, err = inst.sealRunning(context.WithoutCancel(ctx), trim)
 		caughtUp := make(chan struct{})
@@ -39,14 +43,14 @@ func (o *owned) capture(ctx context.Context, dst storage.Dir, trim bool) (*stora
 		defer func() { <-caughtUp }()
 	}
 	if err != nil {
-		return nil, nil, explainFullDisk(err)
+		return nil, explainFullDisk(err)
 	}
 	defer sealed.Release()
 	c.Created, c.Rested, c.DiskBytes = time.Now(), mark.Time, sealed.DiskBytes()
 	failpoint.Reach(failpoint.CopySealed)
 	c.Image, err = sealed.Link(dst, mark)
 	failpoint.Reach(failpoint.CopyLinked)
-	return c, mark, explainFullDisk(err)
+	return c, explainFullDisk(err)
 }
 
 func checkpointName() string { return app.NewID()[:8] }
@@ -73,7 +77,7 @@ func (inst *instance) sealRunning(ctx context.Context, trim bool) (*storage.Seal
 }
 
 func (o *owned) checkpoint(ctx context.Context, kind storage.Kind, reason string) (*storage.Checkpoint, error) {
-	c, _, err := o.capture(ctx, o.dir, kind != storage.Replaced)
+	c, err := o.capture(ctx, o.dir, kind != storage.Replaced)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +122,7 @@ func describeCheckpoint(c *storage.Checkpoint) app.Checkpoint {
 	return app.Checkpoint{
 		ID: c.Name, Created: c.Created, Reason: c.Reason, Generation: c.Image.Release.Generation,
 		ResumeGapMS: app.Milliseconds(c.Gap), DiskBytes: c.DiskBytes,
-		Memory: memory, Local: c.Image.Local(), Durable: c.Stored != "",
+		Memory: memory, Local: c.Image.Local(), Durable: c.Listed,
 	}
 }
 

@@ -34,6 +34,9 @@ func (m *Manager) Fork(ctx context.Context, id, name string) (*app.Record, error
 			return err
 		}
 		img.Release = o.number(img.Release, "fork of "+parent.Name)
+		if err := o.dir.Protect(ctx, img); err != nil { // so far only the parent keeps its bases
+			return explainFullDisk(err)
+		}
 		if err := o.dir.Commit(&storage.Ledger{Fence: child.Fence, Live: img}); err != nil {
 			return err
 		}
@@ -41,7 +44,7 @@ func (m *Manager) Fork(ctx context.Context, id, name string) (*app.Record, error
 		return m.announce(ctx, child.ID, img.Release)
 	})
 	if err != nil {
-		return nil, errors.Join(err, m.root.App(child.ID).Remove(), m.Catalog.Purge(context.WithoutCancel(ctx), child.ID))
+		return nil, errors.Join(err, m.root.App(child.ID).Purge(ctx), m.Catalog.Purge(context.WithoutCancel(ctx), child.ID))
 	}
 	m.event(id, "fork", "copied to "+name)
 	m.event(child.ID, "fork", "copied from "+parent.Name)
@@ -51,7 +54,7 @@ func (m *Manager) Fork(ctx context.Context, id, name string) (*app.Record, error
 // copyOf copies an app's live image into dst. Of another node's app, it takes the newest in the store.
 func (m *Manager) copyOf(ctx context.Context, id string, dst storage.Dir) (img *storage.Image, err error) {
 	err = m.own(ctx, id, func(ctx context.Context, o *owned) error {
-		c, _, err := o.capture(ctx, dst, false)
+		c, err := o.capture(ctx, dst, false)
 		if err == nil {
 			img = c.Image
 		}

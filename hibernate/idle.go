@@ -75,6 +75,29 @@ func (w *activityWatch) quiet(now guest.Activity, lastUse time.Time, window time
 	return false
 }
 
+// glance is how long a guest is watched when its room is wanted before its idle time is up.
+const glance = 200 * time.Millisecond
+
+// seemsQuiet watches a guest for a moment.
+func (inst *instance) seemsQuiet(lastUse time.Time) bool {
+	ctx, cancel := inst.patient(context.Background())
+	defer cancel()
+	var watch activityWatch
+	for {
+		activity, err := inst.vm.Guest().Activity(ctx)
+		if err != nil {
+			inst.restless.set(time.Now())
+			return false
+		}
+		if watch.quiet(activity, lastUse, glance) {
+			return true
+		}
+		if watch.busy() != "" || pause(ctx, glance) != nil {
+			return false
+		}
+	}
+}
+
 // after is t plus d, or the zero time if d never passes.
 func after(t time.Time, d app.Duration) time.Time {
 	if d == app.Never {
@@ -151,13 +174,13 @@ func (m *Manager) idleStep(ctx context.Context, e *entry) error {
 		asked, cancel := inst.patient(ctx)
 		defer cancel()
 		activity, err := inst.vm.Guest().Activity(asked)
-		if err != nil && time.Duration(idle) > busyLimit {
+		shut := func() bool { return inst.door.shutIf(func() bool { return e.lastUse.get().Equal(lastUse) }) }
+		if err != nil && time.Duration(idle) > busyLimit && shut() {
 			return o.hibernateOrKill(ctx, 0)
 		} else if err != nil {
 			return err
 		}
-		if !inst.watch.quiet(activity, lastUse, window) || idle < pause ||
-			!inst.door.shutIf(func() bool { return e.lastUse.get().Equal(lastUse) }) {
+		if !inst.watch.quiet(activity, lastUse, window) || idle < pause || !shut() {
 			return nil
 		}
 		return o.sleep(ctx, to, "idle", true)

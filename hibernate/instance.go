@@ -60,6 +60,7 @@ type instance struct {
 	door    door
 	logs    logRelay
 	paused  atomic.Bool
+	mark    *storage.Mark // of the guest as it stands, while it is stopped
 	// restless is when it last did not answer a call to sleep.
 	restless instant
 	trouble  atomic.Pointer[error] // why the app in it does not answer
@@ -177,19 +178,23 @@ func (inst *instance) load(ctx context.Context, l launch, mark *storage.Mark, cl
 		}
 		return errors.Join(err, loadErr)
 	}
-	inst.url = mark.URL
+	inst.url, inst.mark = mark.URL, mark
 	clock.lap("load")
 	return nil
 }
 
-// resume lets a stopped guest go on, and makes the sleep invisible to it.
+// resume lets a stopped guest go on, and makes the sleep invisible to it. If the guest never
+// runs, its mark is put back.
 func (inst *instance) resume(ctx context.Context, clock *stopwatch) error {
 	ctx, cancel := inst.patient(ctx)
 	defer cancel()
 	failpoint.Reach(failpoint.WakeUnmarked)
-	if err := inst.vm.Resume(ctx); err != nil {
+	if err := inst.vm.Resume(ctx); errors.Is(err, runtime.ErrNeverRan) {
+		return errors.Join(err, inst.dir.WriteMark(inst.files.Image, inst.mark))
+	} else if err != nil {
 		return err
 	}
+	inst.mark = nil
 	inst.paused.Store(false)
 	clock.lap("resume")
 	failpoint.Reach(failpoint.WakeResumed)

@@ -48,7 +48,7 @@ func (m *Manager) Rewound(ctx context.Context, id, why string) {
 	if l, err := m.root.App(id).Fetch(ctx); err == nil && l == nil {
 		from += ", its seed"
 	} else if err == nil {
-		from += ", of " + l.Durable().Created.UTC().Format(time.RFC3339)
+		from += ", of " + l.NewestStored().Created.UTC().Format(time.RFC3339)
 	}
 	m.event(id, "state-lost", fmt.Sprintf("%s: starting from %s", why, from))
 }

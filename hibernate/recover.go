@@ -44,7 +44,7 @@ func (m *Manager) recoverUnreleased(ctx context.Context, records []*app.Record) 
 			continue
 		}
 		dir := m.root.App(rec.ID)
-		if ledger, err := dir.Load(); err == nil && ledger == nil && dir.Remove() == nil && m.Catalog.Purge(ctx, rec.ID) == nil {
+		if ledger, err := dir.Load(); err == nil && ledger == nil && dir.Purge(ctx) == nil && m.Catalog.Purge(ctx, rec.ID) == nil {
 			m.removeLogs(rec.ID)
 		}
 	}

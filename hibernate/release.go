@@ -71,19 +71,12 @@ func (m *Manager) Switch(ctx context.Context, id string, change Change) error {
 	}
 
 	// The two share nothing, so the old one serves until the new one is ready.
-	inst, err := m.try(ctx, l)
-	if err != nil {
-		return err
-	}
-	err = m.own(ctx, id, func(ctx context.Context, o *owned) error {
-		next.Release = o.number(next.Release, change.Release.Reason)
-		return o.promote(ctx, inst, why)
+	return m.try(ctx, l, func(inst *instance) error {
+		return m.own(ctx, id, func(ctx context.Context, o *owned) error {
+			next.Release = o.number(next.Release, change.Release.Reason)
+			return o.promote(ctx, inst, why)
+		})
 	})
-	if err != nil && m.entry(id).vm.Load() != inst {
-		inst.close()
-		err = errors.Join(err, l.dir.Discard(next))
-	}
-	return err
 }
 
 func (m *Manager) needsOldFiles(ctx context.Context, id string, change Change) (bool, error) {
@@ -108,21 +101,27 @@ func inherit(dir storage.Dir, next, source *storage.Image, pass func(name string
 	return nil
 }
 
-// try starts an image that is in no ledger, and checks its health. If that fails, it is deleted.
-func (m *Manager) try(ctx context.Context, l launch) (inst *instance, err error) {
+// try starts an image that is in no ledger, checks its health, and promotes it. Unless it has
+// then become the app, it is deleted.
+func (m *Manager) try(ctx context.Context, l launch, promote func(*instance) error) error {
+	var inst *instance
 	clock := startStopwatch()
-	if err = m.addVolumes(ctx, l.image); err == nil {
+	err := m.addVolumes(ctx, l.image)
+	if err == nil {
 		inst, err = m.run(ctx, l, clock)
 	}
 	if err == nil && clock.From != app.FromBoot {
-		if err = inst.awaitHealth(ctx); err != nil {
-			inst.close()
+		err = inst.awaitHealth(ctx)
+	}
+	if err == nil {
+		if err = promote(inst); err == nil || m.entry(l.id).vm.Load() == inst {
+			return err
 		}
 	}
-	if err != nil {
-		return nil, errors.Join(err, l.dir.Discard(l.image))
+	if inst != nil {
+		inst.close()
 	}
-	return inst, nil
+	return errors.Join(err, l.dir.Discard(l.image))
 }
 
 // succeed starts l on those of the live image's disks that pass. Each has one writer, so visits
@@ -155,7 +154,7 @@ func (o *owned) succeed(ctx context.Context, l launch, why string, carry []strin
 		return err
 	}
 	o.drop()
-	return errors.Join(err, o.rewind(saved))
+	return errors.Join(err, o.rewind(saved, old != nil))
 }
 
 // handDown stops the old VM, and gives the new image what it takes from the old.
@@ -205,28 +204,23 @@ func (b *boundedWriter) Write(p []byte) (int, error) {
 }
 
 // rewind makes a checkpoint live again, in place of the stopped image that it was taken from.
-func (o *owned) rewind(saved *storage.Checkpoint) error {
+// If that ran on after the checkpoint, its disks are kept: they have what it wrote as it exited.
+func (o *owned) rewind(saved *storage.Checkpoint, ranOn bool) error {
 	stopped := o.e.ledger.Live
 	if err := o.commit(o.e.ledger, func(l *storage.Ledger) {
 		dropCheckpoint(l, saved)
-		l.Live = saved.Image
+		if l.Live = saved.Image; ranOn {
+			l.Checkpoints = append(l.Checkpoints, replaced(stopped.WithoutMemory(), "stopped for a change that failed"))
+		}
 	}); err != nil {
 		return err
 	}
-	return o.dir.Discard(stopped)
+	return errors.Join(o.dir.DiscardMemory(stopped), o.dir.Discard(stopped))
 }
 
 // replace starts l in place of a live image that has no VM.
 func (o *owned) replace(ctx context.Context, l launch, why string) error {
-	inst, err := o.m.try(ctx, l)
-	if err != nil {
-		return err
-	}
-	if err = o.promote(ctx, inst, why); err != nil && o.e.vm.Load() != inst {
-		inst.close()
-		err = errors.Join(err, o.dir.Discard(l.image))
-	}
-	return err
+	return o.m.try(ctx, l, func(inst *instance) error { return o.promote(ctx, inst, why) })
 }
 
 // promote makes a healthy VM the app. The image that was live becomes a checkpoint with the
@@ -260,11 +254,11 @@ func (o *owned) promote(ctx context.Context, inst *instance, reason string) erro
 		if former == nil || reason == "" || l.Head == nil && o.neverRan(former) {
 			return
 		}
-		kept := *former
-		if kept.Files = maps.Clone(former.Files); running {
-			delete(kept.Files, app.MemoryFile)
+		kept := former
+		if running {
+			kept = former.WithoutMemory()
 		}
-		l.Checkpoints = append(slices.Clone(l.Checkpoints), replaced(&kept, reason))
+		l.Checkpoints = append(slices.Clone(l.Checkpoints), replaced(kept, reason))
 	}); err != nil {
 		return err
 	}

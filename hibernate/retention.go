@@ -83,7 +83,7 @@ func (o *owned) prune(l *storage.Ledger, local int) error {
 
 // dropCheckpoint takes c off the list. If it is the newest state in the store, it stays there as the head.
 func dropCheckpoint(l *storage.Ledger, c *storage.Checkpoint) {
-	if l.Durable() == c {
+	if l.NewestStored() == c {
 		l.Head = c.InStore()
 	}
 	l.Checkpoints = slices.DeleteFunc(slices.Clone(l.Checkpoints), func(k *storage.Checkpoint) bool { return k == c })

@@ -20,10 +20,10 @@ func (o *owned) retire(old *instance) {
 	finish := func() {
 		old.drain(m.ctx, retirePatience)
 		e.finishRetiring(old)
-		m.schedule(e)
+		_ = m.with(m.ctx, e, func(*owned) error { return nil }) // its upload is now due
 	}
 	if !m.background(finish) {
-		finish()
+		e.finishRetiring(old)
 	}
 }
 

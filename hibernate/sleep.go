@@ -121,6 +121,7 @@ func (inst *instance) rest(ctx context.Context, trim bool) (*storage.Mark, error
 		return nil, err
 	}
 	failpoint.Reach(failpoint.SleepMarked)
+	inst.mark = mark
 	inst.paused.Store(true)
 	inst.watch.paused(mark.Time)
 	return mark, nil

@@ -51,7 +51,7 @@ func (o *owned) summarize() {
 }
 
 func (o *owned) describe(sum *summary, l *storage.Ledger) {
-	sum.exists, sum.local, sum.behind = true, l.Live.Local(), !l.Published
+	sum.exists, sum.local, sum.behind = true, l.Live.Local(), !l.Published || o.unstored(l) != nil
 	sum.checkpoint, sum.prune, sum.release = l.Live.Deployed, nextPrune(l), l.Live.Release.Number
 	_, sum.restorable = l.Live.Files[app.MemoryFile]
 	if inst := o.e.vm.Load(); inst == nil || inst.paused.Load() {
@@ -63,12 +63,9 @@ func (o *owned) describe(sum *summary, l *storage.Ledger) {
 	if sum.unsaved = !headIsCurrent(l, sum.rested); !sum.unsaved && !sum.local {
 		sum.state = app.Archived
 	}
-	if durable := l.Durable(); durable != nil {
-		sum.durable = durable.Created
-	}
+	sum.durable = l.Durable()
 	for _, c := range l.Checkpoints {
 		sum.checkpoint = latest(sum.checkpoint, c.Created)
-		sum.behind = sum.behind || c.Stored == ""
 		sum.local = sum.local || c.Image.Local()
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/runtime"
 )
 
 // wake makes the app run: from its paused VM, else from its snapshot, else from its disk.
@@ -48,7 +49,7 @@ func (o *owned) wake(ctx context.Context, why string, clock *stopwatch) (*app.Wa
 	return &clock.Wake, nil
 }
 
-// resume continues a paused VM. It returns neither VM nor error if the app has to boot instead.
+// resume continues a paused VM. It returns neither VM nor error if the app needs another.
 func (o *owned) resume(ctx context.Context, inst *instance, clock *stopwatch) (*instance, error) {
 	if err := o.claim(ctx); err != nil {
 		return nil, err
@@ -59,9 +60,11 @@ func (o *owned) resume(ctx context.Context, inst *instance, clock *stopwatch) (*
 	clock.From = string(app.Paused)
 	clock.lap("prepare")
 	if err := inst.resume(context.WithoutCancel(ctx), clock); err != nil {
-		o.event("snapshot-unusable", "the paused VM did not go on: "+err.Error())
+		if !errors.Is(err, runtime.ErrNeverRan) {
+			o.event("snapshot-unusable", "the paused VM did not go on: "+err.Error())
+		}
 		o.drop()
-		return nil, nil //nolint:nilerr // the event has it, and the boot answers the visit
+		return nil, nil //nolint:nilerr // another VM answers the visit
 	}
 	return inst, nil
 }
@@ -106,6 +109,9 @@ func (o *owned) start(ctx context.Context, clock *stopwatch) (*instance, error) 
 func (m *Manager) run(ctx context.Context, l launch, clock *stopwatch) (*instance, error) {
 	seed := l.image.MarkIn != "" && string(l.image.MarkIn) == l.image.Release.Generation
 	inst, err := m.restore(ctx, l, clock)
+	if errors.Is(err, runtime.ErrNeverRan) { // the fault was that VMM's
+		inst, err = m.restore(ctx, l, clock)
+	}
 	unusable, ok := errors.AsType[unusableSnapshot](err)
 	if !ok {
 		return inst, explainFullDisk(err)
@@ -150,7 +156,9 @@ func (m *Manager) restore(ctx context.Context, l launch, clock *stopwatch) (*ins
 	}
 	// From here on the memory changes, so stopping half-way would lose it.
 	if err := inst.resume(context.WithoutCancel(ctx), clock); err != nil {
-		inst.close()
+		if inst.close(); errors.Is(err, runtime.ErrNeverRan) {
+			return nil, err
+		}
 		return nil, unusableSnapshot{fmt.Errorf("the restored guest did not answer: %w", err)}
 	}
 	return inst, nil

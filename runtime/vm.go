@@ -62,6 +62,9 @@ func (vm *VM) PID() int { return vm.cell.process.PID() }
 // Allow replaces the private addresses that the guest may reach.
 func (vm *VM) Allow(addresses []netip.AddrPort) error { return vm.cell.slot.Allow(addresses) }
 
+// ErrNeverRan marks a failed Resume that has changed none of the guest's files.
+var ErrNeverRan = errors.New("the VM could not be resumed")
+
 // Resume lets the guest run.
 func (vm *VM) Resume(ctx context.Context) error {
 	vm.mu.Lock()
@@ -70,8 +73,8 @@ func (vm *VM) Resume(ctx context.Context) error {
 		return nil
 	}
 	vm.hurry(longestWake)
-	if err := vm.standby.thaw(ctx, vm.cell.slot); err != nil {
-		return fmt.Errorf("resume the VM: %w", err)
+	if err := errors.Join(vm.standby.thaw(ctx, vm.cell.slot), vm.Err()); err != nil {
+		return fmt.Errorf("%w: %w", ErrNeverRan, err)
 	}
 	if err := vm.cell.process.Resume(ctx); err != nil {
 		return fmt.Errorf("resume the VM: %w", err)

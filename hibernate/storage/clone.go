@@ -100,8 +100,7 @@ func (s *Sealed) Release() {
 // SealAtRest seals an image that no VM has open, and returns it with its mark. If it has no
 // usable snapshot, the mark is a new one for the disks alone. done closes what was opened.
 func (d Dir) SealAtRest(ctx context.Context, img *Image) (s *Sealed, mark *Mark, done func(), err error) {
-	mark, err = d.ReadMark(ctx, img)
-	if err != nil && !errors.Is(err, ErrNoMark) && !errors.Is(err, ErrDamagedMark) {
+	if mark, err = d.markIfAny(ctx, img); err != nil {
 		return nil, nil, nil, err
 	}
 	var fs *Files
@@ -109,7 +108,7 @@ func (d Dir) SealAtRest(ctx context.Context, img *Image) (s *Sealed, mark *Mark,
 		fs, err = d.openLocal(ctx, img)
 	}
 	if fs == nil && (mark == nil || mark.Snapshot == nil || errors.Is(err, ErrMemory)) {
-		if fs, err = d.openLocal(ctx, img.withoutMemory()); err == nil && (mark == nil || mark.Snapshot != nil) {
+		if fs, err = d.openLocal(ctx, img.WithoutMemory()); err == nil && (mark == nil || mark.Snapshot != nil) {
 			mark = fs.NewMark()
 		}
 	}

@@ -33,7 +33,7 @@ func TestPut_StoresTheDisksOfAnImageWhoseMemoryIsLost(t *testing.T) {
 	if _, err := d.ReadMark(t.Context(), stored); !errors.Is(err, ErrNoMark) {
 		t.Errorf("reading its mark gave %v", err)
 	}
-	fs := check.Get(d.Open(t.Context(), stored.Copy().withoutMemory()))(t)
+	fs := check.Get(d.Open(t.Context(), stored.Copy().WithoutMemory()))(t)
 	defer fs.Close()
 	got := make([]byte, testSize)
 	if check.Get(fs.File(testVolume).ReadAt(got, 0))(t); !bytes.Equal(got, want[testVolume]) {

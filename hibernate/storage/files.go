@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -54,13 +55,18 @@ func (d Dir) open(ctx context.Context, img *Image, wanted func(string, File) boo
 		}
 		if err := fs.openFile(ctx, name, f); err != nil {
 			fs.Close()
-			if name == app.MemoryFile && f.local() {
+			if name == app.MemoryFile && f.local() && isLoss(err) {
 				return nil, fmt.Errorf("%w: %w", ErrMemory, err)
 			}
 			return nil, fmt.Errorf("opening its %s: %w", name, err)
 		}
 	}
 	return fs, nil
+}
+
+// isLoss tells a file that will never open from trouble that may pass, such as the store's.
+func isLoss(err error) bool {
+	return slices.ContainsFunc([]error{os.ErrNotExist, overlay.ErrDamaged, seeds.ErrNotFound, seeds.ErrCorrupt}, func(loss error) bool { return errors.Is(err, loss) })
 }
 
 func (fs *Files) openFile(ctx context.Context, name string, f File) error {

@@ -62,8 +62,8 @@ func (img *Image) Copy() *Image {
 	return &other
 }
 
-// withoutMemory describes the same image's disks alone.
-func (img *Image) withoutMemory() *Image {
+// WithoutMemory describes the same image's disks alone.
+func (img *Image) WithoutMemory() *Image {
 	disks := *img
 	disks.Files = maps.Clone(img.Files)
 	delete(disks.Files, app.MemoryFile)

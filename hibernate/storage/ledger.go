@@ -58,14 +58,13 @@ type Checkpoint struct {
 	Gap       time.Duration `json:"gap,omitempty"`
 	DiskBytes int64         `json:"disk_bytes,omitempty"`
 	Stored    seeds.ID      `json:"stored,omitempty"`
+	// Listed says that the app's ref in the store names it, so that any node can restore it.
+	Listed bool `json:"listed,omitempty"`
 }
 
 func (l *Ledger) images() []*Image {
 	images := []*Image{l.Live}
-	if l.Head != nil {
-		images = append(images, l.Head.Image)
-	}
-	for _, c := range l.Checkpoints {
+	for _, c := range l.states() {
 		images = append(images, c.Image)
 	}
 	return images
@@ -75,8 +74,26 @@ func (l *Ledger) hasFiles(imageID string) bool {
 	return slices.ContainsFunc(l.images(), func(img *Image) bool { return img.ID == imageID && img.Local() })
 }
 
-// Durable returns the newest state that the store holds, or nil.
-func (l *Ledger) Durable() *Checkpoint {
+// states lists the head, if there is one, and the checkpoints.
+func (l *Ledger) states() []*Checkpoint {
+	if l.Head == nil {
+		return l.Checkpoints
+	}
+	return append([]*Checkpoint{l.Head}, l.Checkpoints...)
+}
+
+// Durable is the instant of the newest state that another node could go on from, or zero.
+func (l *Ledger) Durable() (newest time.Time) {
+	for _, c := range l.states() {
+		if c.Listed && c.Created.After(newest) {
+			newest = c.Created
+		}
+	}
+	return newest
+}
+
+// NewestStored returns the newest state that the store holds, or nil.
+func (l *Ledger) NewestStored() *Checkpoint {
 	newest := l.Head
 	for _, c := range l.Checkpoints {
 		if c.Stored != "" && (newest == nil || c.Created.After(newest.Created)) {

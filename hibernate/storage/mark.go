@@ -102,6 +102,15 @@ func (d Dir) ReadMark(ctx context.Context, img *Image) (*Mark, error) {
 	return decodeMark(data)
 }
 
+// markIfAny is ReadMark for a copy, which takes an image with no good mark as it is.
+func (d Dir) markIfAny(ctx context.Context, img *Image) (*Mark, error) {
+	mark, err := d.ReadMark(ctx, img)
+	if errors.Is(err, ErrNoMark) || errors.Is(err, ErrDamagedMark) {
+		return nil, nil
+	}
+	return mark, err
+}
+
 // PeekMark gives the time in an image's local mark, or zero if it has none, and whether a
 // snapshot follows. It reads only the first bytes, since a server does it for every app as it
 // starts; whatever restores or copies the image verifies the rest with ReadMark.

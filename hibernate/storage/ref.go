@@ -18,11 +18,9 @@ const RefPrefix = "apps/"
 func (d Dir) refName() string { return RefPrefix + d.id }
 
 // Ref is a ledger made ready for Publish.
-type Ref struct{ ref seeds.Ref }
-
-// Equal reports whether publishing either would say the same.
-func (r Ref) Equal(other Ref) bool {
-	return slices.Equal(r.ref.Keep, other.ref.Keep) && slices.Equal(r.ref.Data, other.ref.Data)
+type Ref struct {
+	ref    seeds.Ref
+	listed []string // the names of the states in it
 }
 
 // Ref returns what the store should say of this ledger.
@@ -39,15 +37,28 @@ func (l *Ledger) Ref() (Ref, error) {
 		}
 	}
 	ref.Keep = distinct(ref.Keep)
-	newest := l.Durable()
+	newest := l.NewestStored()
 	if newest == nil {
-		return Ref{ref}, nil
+		return Ref{ref: ref}, nil
 	}
 	remote.Head = newest.InStore()
 	remote.Live = remote.Head.Image
+	var listed []string
+	for _, c := range remote.states() {
+		c.Listed, listed = true, append(listed, c.Name)
+	}
 	var err error
 	ref.Data, err = json.Marshal(remote)
-	return Ref{ref}, err
+	return Ref{ref, listed}, err
+}
+
+// Confirm notes that a ref, made of this ledger or an earlier one, has been published.
+func (l *Ledger) Confirm(published Ref) {
+	for _, c := range l.states() {
+		c.Listed = c.Listed || slices.Contains(published.listed, c.Name)
+	}
+	now, err := l.Ref()
+	l.Published = err == nil && slices.Equal(now.ref.Keep, published.ref.Keep) && slices.Equal(now.ref.Data, published.ref.Data)
 }
 
 // InStore describes a stored checkpoint without its local files.
@@ -82,6 +93,9 @@ func (d Dir) swapRef(ctx context.Context, change func(seeds.Ref) (next seeds.Ref
 // Protect adds what an image needs from the store to what the app's ref keeps. It comes before
 // the commit of an image whose bases nothing else names, since Publish may fail for long.
 func (d Dir) Protect(ctx context.Context, img *Image) error {
+	if len(distinct(img.manifests())) == 1 { // the generation, which the app's record keeps
+		return nil
+	}
 	return d.swapRef(ctx, func(ref seeds.Ref) (seeds.Ref, bool) {
 		kept := len(ref.Keep)
 		ref.Keep = distinct(append(ref.Keep, img.manifests()...))
@@ -111,8 +125,11 @@ func (d Dir) Fetch(ctx context.Context) (*Ledger, error) {
 
 // Purge deletes the app from this node and from the store.
 func (d Dir) Purge(ctx context.Context) error {
-	if err := d.store.DeleteRef(ctx, d.refName()); err != nil && !errors.Is(err, seeds.ErrNotFound) {
+	if err := d.Remove(); err != nil {
 		return err
 	}
-	return d.Remove()
+	if err := d.store.DeleteRef(ctx, d.refName()); !errors.Is(err, seeds.ErrNotFound) {
+		return err
+	}
+	return nil
 }

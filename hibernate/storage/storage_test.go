@@ -203,7 +203,7 @@ func TestOpen_DoesNotReplaceALostDiskWithAnEmptyOne(t *testing.T) {
 func TestFormats_Version1Opens(t *testing.T) {
 	data := check.Get(os.ReadFile(filepath.Join("testdata", "ledger-1.json")))(t)
 	l := check.Get(parseLedger(data))(t)
-	if l.Fence != 3 || l.Live.Release.Config.Port != 8080 || l.Live.Files[testVolume].Size != testSize || !l.Live.Local() || l.Durable().Name != "first" {
+	if l.Fence != 3 || l.Live.Release.Config.Port != 8080 || l.Live.Files[testVolume].Size != testSize || !l.Live.Local() || l.NewestStored().Name != "first" {
 		t.Errorf("the ledger is %+v", l)
 	}
 	if _, err := parseLedger(bytes.Replace(data, []byte(`"format":1`), []byte(`"format":2`), 1)); err == nil || !strings.Contains(err.Error(), "newer") {

@@ -21,16 +21,16 @@ type Upload struct {
 // Put copies an image that no longer changes into the store, with its mark if it has one.
 // Memory that could not be restored is left out.
 func (d Dir) Put(ctx context.Context, img *Image, meta []byte, keep ...seeds.ID) (*Upload, error) {
-	mark, err := d.ReadMark(ctx, img)
-	if err != nil && !errors.Is(err, ErrNoMark) && !errors.Is(err, ErrDamagedMark) {
+	mark, err := d.markIfAny(ctx, img)
+	if err != nil {
 		return nil, err
 	}
 	if mark == nil || mark.Snapshot == nil {
-		img = img.withoutMemory()
+		img = img.WithoutMemory()
 	}
 	fs, err := d.openLocal(ctx, img)
 	if errors.Is(err, ErrMemory) {
-		img, mark = img.withoutMemory(), nil
+		img, mark = img.WithoutMemory(), nil
 		fs, err = d.openLocal(ctx, img)
 	}
 	if err != nil {
