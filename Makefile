@@ -8,6 +8,7 @@ BASES   := examples/node examples/python e2e/testdata/postgres
 LINT    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 export PATH := $(PATH):/usr/sbin:/sbin:/var/cache/torpor-tools/bin
+export TORPOR_PACKAGES ?= $(CURDIR)/bin/packages
 export AWS_EC2_METADATA_DISABLED := true
 # Every go command, the linter's too, then shares one build cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
@@ -36,13 +37,11 @@ test:
 	$(ROOT) bin/torpor setup $(BASES)
 	$(GOTEST) -race -timeout 30m ./...
 
-# Django, Next.js and Vite, from their registries. TORPOR_APPS_DATA names a data directory to keep.
-APPS ?= $(CURDIR)/bin/apps
 test-apps: build
 	scripts/deps run
-	scripts/stage-apps $(APPS) django nextjs vite
-	$(ROOT) bin/torpor setup $(APPS)/*
-	TORPOR_APPS=$(APPS) TORPOR_BIN=$(CURDIR)/bin/torpor $(GOTEST) -tags bench -timeout 60m -v -run TestRealApps ./e2e
+	scripts/fetch-packages $(TORPOR_PACKAGES)
+	$(ROOT) bin/torpor setup examples/django examples/nextjs examples/vite
+	$(GOTEST) -tags bench -timeout 60m -v -run TestRealApps ./e2e
 
 test-kvm: build
 	scripts/deps test
@@ -52,6 +51,7 @@ test-kvm: build
 bench:
 	scripts/deps bench
 	$(MAKE) build
+	scripts/fetch-packages $(TORPOR_PACKAGES)
 	$(ROOT) scripts/bench
 
 install: build
@@ -62,10 +62,11 @@ deb: build
 
 FAULTS ?= 1000
 WAKES  ?= 10000
+CUTS   ?= 5
 SEED   ?= $(shell date +%s)
 
 soak: build
 	scripts/deps test
 	$(ROOT) bin/torpor setup
-	TORPOR_SOAK_FAULTS=$(FAULTS) TORPOR_SOAK_WAKES=$(WAKES) TORPOR_SOAK_SEED=$(SEED) \
+	TORPOR_SOAK_FAULTS=$(FAULTS) TORPOR_SOAK_WAKES=$(WAKES) TORPOR_SOAK_CUTS=$(CUTS) TORPOR_SOAK_SEED=$(SEED) \
 		$(GOTEST) -tags bench -v -timeout 0 -run '^TestFaults' ./e2e

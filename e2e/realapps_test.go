@@ -5,8 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,24 +17,16 @@ import (
 
 	"torpor/app"
 	"torpor/internal/check"
-	"torpor/internal/testbin"
+	"torpor/internal/mirrortest"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
 )
 
-// TestRealApps deploys what scripts/stage-apps put in TORPOR_APPS. If TORPOR_APPS_DATA names a
-// data directory, that is kept, and the apps that it has already are not deployed again.
+// TestRealApps deploys the examples as they are: their build VMs install the packages and compile.
 func TestRealApps(t *testing.T) {
-	staged := os.Getenv("TORPOR_APPS")
-	if staged == "" {
-		t.Skip("it needs the apps' dependencies: run make test-apps")
-	}
-	server := torportest.New(t)
-	if kept := os.Getenv("TORPOR_APPS_DATA"); kept != "" {
-		server.Data, server.Addr = kept, "127.0.0.1:8080"
-	}
-	server.Start()
-	table := "| app | cold boot | wake from hibernated | wake from paused | awake |\n|---|--:|--:|--:|--:|\n"
+	fromMirror := mirrortest.Start(t)
+	server := torportest.Start(t)
+	table := "| app | first deploy | cold boot | wake from hibernated | wake from paused | awake |\n|---|--:|--:|--:|--:|--:|\n"
 	for _, c := range []struct {
 		name, title string
 		use         func(*testing.T, *torportest.Server, string)
@@ -47,25 +37,17 @@ func TestRealApps(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := server.In(t)
-			if s.Try("status", c.name).Status != 0 {
-				deployPatiently(t, s, c.name, filepath.Join(staged, c.name))
-			}
+			start := time.Now()
+			s.DeployPatiently(c.name, filepath.Join("../examples", c.name), fromMirror...)
+			deployed := time.Since(start)
 			c.use(t, s, c.name)
-			table += fmt.Sprintf("| %s | %s |\n", c.title, timeStarts(t, s, c.name))
+			table += fmt.Sprintf("| %s | %.0f s | %s |\n", c.title, deployed.Seconds(), timeStarts(t, s, c.name))
 			s.Run("sleep", c.name)
 		})
 	}
 	info, err := server.Client().Info(t.Context())
 	check.OK(t, err)
 	fmt.Printf("\nTime to the whole page at /, on %s (%s). A cold boot is timed once; the others are medians of %d.\n\n%s\n", info.VMM, info.Accel, timedRounds, table)
-}
-
-// deployPatiently has no time limit but the test's, and shows the build's output.
-func deployPatiently(t *testing.T, s *torportest.Server, name, dir string) {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), testbin.Torpor(t), "deploy", dir, "--name", name)
-	cmd.Env, cmd.Stdout, cmd.Stderr = s.Command().Env, t.Output(), t.Output()
-	check.OK(t, cmd.Run())
 }
 
 func submatch(t *testing.T, pattern, text string) string {

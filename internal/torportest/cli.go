@@ -90,6 +90,14 @@ func (s *Server) Deploy(name, dir string, flags ...string) client.App {
 	return JSON[client.App](s, append([]string{"deploy", dir, "--name", name}, flags...)...)
 }
 
+// DeployPatiently is Deploy for a long build: it has no time limit but the test's, and shows the output.
+func (s *Server) DeployPatiently(name, dir string, flags ...string) {
+	s.t.Helper()
+	cmd := exec.CommandContext(s.t.Context(), s.program(), append([]string{"deploy", dir, "--name", name}, flags...)...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = s.environ(), s.t.Output(), s.t.Output()
+	check.OK(s.t, cmd.Run())
+}
+
 // Status returns an app as it is now.
 func (s *Server) Status(name string) client.App {
 	s.t.Helper()
