@@ -50,7 +50,11 @@ func (inst *instance) bootKernel(ctx context.Context, l launch) error {
 	defer inst.m.boots.release()
 	ctx, cancel := context.WithTimeout(ctx, bootPatience)
 	defer cancel()
-	vm, err := inst.m.Host.Boot(ctx, spec)
+	boot := inst.m.Host.Boot
+	if l.quickly {
+		boot = inst.m.Host.BootQuickly
+	}
+	vm, err := boot(ctx, spec)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,7 @@ type launch struct {
 	prepare func(altered bool) error
 
 	// These are for a boot that belongs to a deploy.
+	quickly    bool // from a saved kernel. A boot in place of a wake relies on no snapshot.
 	runRelease bool
 	output     io.Writer
 	inherited  func() // the image has the old one's disks, and is not yet open

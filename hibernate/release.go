@@ -106,6 +106,7 @@ func inherit(dir storage.Dir, next, source *storage.Image, pass func(name string
 func (m *Manager) try(ctx context.Context, l launch, promote func(*instance) error) error {
 	var inst *instance
 	clock := startStopwatch()
+	l.quickly = true
 	err := m.addVolumes(ctx, l.image)
 	if err == nil {
 		inst, err = m.run(ctx, l, clock)

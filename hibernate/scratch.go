@@ -70,6 +70,7 @@ func (m *Manager) Scratch(ctx context.Context, spec ScratchSpec) (*Scratch, erro
 }
 
 func (m *Manager) bootScratch(ctx context.Context, l launch) (*Scratch, error) {
+	l.quickly = true
 	inst, err := m.boot(ctx, l)
 	if err != nil {
 		return nil, errors.Join(explainFullDisk(err), l.dir.Remove())

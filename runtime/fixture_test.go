@@ -80,7 +80,11 @@ func copyOf(t testing.TB, spec runtime.Spec) runtime.Spec {
 
 func boot(t testing.TB, host *runtime.Host, spec runtime.Spec) *runtime.VM {
 	t.Helper()
-	vm := check.Get(host.Boot(patient(t), spec))(t)
+	return mounted(t, check.Get(host.Boot(patient(t), spec))(t))
+}
+
+func mounted(t testing.TB, vm *runtime.VM) *runtime.VM {
+	t.Helper()
 	t.Cleanup(vm.Kill)
 	check.OK(t, vm.Guest().Mount(patient(t), guest.Layout{Roots: []guest.Root{{Name: "app"}}}))
 	return vm

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -298,6 +299,30 @@ func TestTheLargestShapeKeepsItsDisksInOrderThroughASleep(t *testing.T) {
 	spec.Disks = append(spec.Disks, spec.Disks[1])
 	_, err := host.Boot(patient(t), spec)
 	check.ErrorSays(t, err, "16 disks, not 17")
+}
+
+func TestAQuickBootSeesItsOwnDisksAndRandomness(t *testing.T) {
+	host := vmtest.Host(t)
+	const script = "cat /sys/block/vda/size /proc/sys/kernel/random/boot_id"
+	var said []string
+	// The first may leave the blank, the second starts from it, and the third finds it damaged.
+	for i := range int64(3) {
+		spec := newSpec(t, 120*mib)
+		check.OK(t, spec.Disks[0].Grow(diskSize+i*mib))
+		if i == 2 {
+			check.OK(t, os.Truncate(host.BlankPath(spec), 10*mib))
+		}
+		vm := mounted(t, check.Get(host.BootQuickly(patient(t), spec))(t))
+		sectors, id, _ := strings.Cut(run(t, vm, script), "\n")
+		check.Equal(t, "the disk's sectors", sectors, fmt.Sprint((diskSize+i*mib)/512))
+		if slices.Contains(said, id) {
+			t.Errorf("two guests have the boot id %s", id)
+		}
+		said = append(said, id)
+		snap := save(t, vm)
+		vm.Kill()
+		wantOutput(t, restore(t, host, copyOf(t, spec), snap), script, sectors+"\n"+id)
+	}
 }
 
 func TestABootThatFailsSaysWhy(t *testing.T) {

@@ -16,7 +16,7 @@ var arguments = []string{
 	// Work that would lengthen the boot. The tracing files alone take 9 MB of memory.
 	"cryptomgr.notests", "no_timer_check", "pci=off", "8250.nr_uarts=1", "rcupdate.rcu_expedited=1",
 	"initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_blk_tracer," +
-		"pci_arch_init,slab_sysfs_init,init_ima,init_evm,crypto_kdf108_init,blake2s_mod_init",
+		"pci_arch_init,slab_sysfs_init,init_ima,init_evm,crypto_kdf108_init,blake2s_mod_init,load_system_certificate_list",
 
 	// A huge page would put 2 MiB into the memory image for each byte touched.
 	"transparent_hugepage=madvise",

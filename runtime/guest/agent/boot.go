@@ -5,6 +5,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -38,7 +39,8 @@ func Run() error {
 	// Signals are caught, never ignored: children would inherit that.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGTERM)
 
-	for _, step := range []func() error{mountSystem, tune, loadModules, makeSharedFiles, addressNetwork} {
+	loadDrivers := func() error { return loadModules(diskModule) }
+	for _, step := range []func() error{mountSystem, tune, loadDrivers, makeSharedFiles, addressNetwork} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -168,23 +170,30 @@ func writeSetting(path, value string) error {
 	return nil
 }
 
-func loadModules() error {
+// diskModule is left until the first mount: before that, the guest may be saved and given other disks.
+const diskModule = "virtio_blk.ko"
+
+// loadModules loads and deletes the modules that are left, but for one.
+func loadModules(except string) error {
 	const dir = "/modules"
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		fd, err := unix.Open(filepath.Join(dir, entry.Name()), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		path, name := filepath.Join(dir, entry.Name()), entry.Name()[len("00-"):]
+		if name == except {
+			continue
+		}
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err == nil {
-			err = unix.FinitModule(fd, moduleOptions[entry.Name()[len("00-"):]], 0)
-			unix.Close(fd)
+			err = errors.Join(unix.FinitModule(fd, moduleOptions[name], 0), unix.Close(fd), os.Remove(path))
 		}
 		if err != nil {
-			return fmt.Errorf("load %s: %w", entry.Name(), err)
+			return fmt.Errorf("load %s: %w", name, err)
 		}
 	}
-	return os.RemoveAll(dir)
+	return nil
 }
 
 // Without napi_tx, sending a packet causes no interrupt.

@@ -78,6 +78,9 @@ func chrooted(dir string, do func() error) error {
 func (r *roots) mount(layout wire.Layout) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err := loadModules(""); err != nil {
+		return err
+	}
 	var bare []string
 	for _, root := range layout.Roots {
 		dir, err := r.disk(root.Disk)

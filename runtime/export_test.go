@@ -1,0 +1,3 @@
+package runtime
+
+func (h *Host) BlankPath(spec Spec) string { return h.blankPath(spec) }
