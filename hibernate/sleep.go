@@ -187,6 +187,7 @@ func (inst *instance) catchUp() {
 	defer cancel()
 	_ = inst.vm.Guest().Wake(ctx, false) // a guest that does not answer has worse trouble than its clock
 	inst.logs.start(inst.files.Flatten)
+	inst.vm.Served() // no visitor is waiting, so the pool need not
 }
 
 // carryOn undoes a sleep that failed part of the way.

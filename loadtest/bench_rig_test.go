@@ -33,11 +33,12 @@ func scaled(t *testing.T, n int) int {
 	return int(math.Ceil(float64(n) * factor))
 }
 
-// templates lists the examples in BENCH_EXAMPLES, and the directories in BENCH_APPS.
-func templates() (dirs []string) {
-	examples, chosen := os.LookupEnv("BENCH_EXAMPLES")
-	if !chosen {
-		examples = "go python node"
+const smallExamples = "go python node"
+
+// templates lists these examples, or those in BENCH_EXAMPLES, and the directories in BENCH_APPS.
+func templates(examples string) (dirs []string) {
+	if chosen, set := os.LookupEnv("BENCH_EXAMPLES"); set {
+		examples = chosen
 	}
 	for name := range strings.FieldsSeq(examples) {
 		dirs = append(dirs, filepath.Join("../examples", name))

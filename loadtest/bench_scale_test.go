@@ -180,7 +180,7 @@ func TestBenchPausedMemory(t *testing.T) {
 		tb := newTargets("A paused app's memory that the host cannot reclaim: its VMM's anonymous and dirty pages, and page tables (" + r.where() + ")")
 		var pids []int
 		var atFirst []float64
-		for _, dir := range templates() {
+		for _, dir := range templates(smallExamples) {
 			s := r.deploy(strings.ToLower(filepath.Base(dir)), dir)
 			check.OK(t, s.sleep(t.Context(), app.Paused))
 			// A VMM in the pool has no guest, and so less memory.
@@ -191,7 +191,7 @@ func TestBenchPausedMemory(t *testing.T) {
 			pids, atFirst = append(pids, pid), append(atFirst, unreclaimable(t, pid))
 		}
 		time.Sleep(longPause)
-		for i, dir := range templates() {
+		for i, dir := range templates(smallExamples) {
 			tb.info(filepath.Base(dir)+", just paused", FormatMS(atFirst[i])+" MB")
 			tb.atMost(fmt.Sprintf("%s, after %s", filepath.Base(dir), longPause), unreclaimable(t, pids[i]), 20, "MB")
 		}

@@ -14,6 +14,7 @@ import (
 
 	"torpor/app"
 	"torpor/internal/check"
+	"torpor/internal/mirrortest"
 	"torpor/internal/testbin"
 	"torpor/runtime/kernel"
 )
@@ -54,10 +55,13 @@ func TestBenchWakes(t *testing.T) {
 	if _, err := exec.LookPath("runsc"); peers && err != nil {
 		t.Fatal("gVisor's runsc is not on PATH: `make bench` installs it, and BENCH_PEERS=0 does without")
 	}
+	fromMirror := mirrortest.Start(t)
 	eachVMM(t, func(t *testing.T, r *rig) {
 		var all []*contender
-		for i, dir := range templates() {
-			all = append(all, r.newContender(dir, i, peers))
+		for i, dir := range templates(smallExamples + " django nextjs") {
+			name := strings.ToLower(filepath.Base(dir))
+			r.DeployPatiently(name, dir, fromMirror...)
+			all = append(all, r.newContender(name, i, peers))
 		}
 		for round := range scaled(t, 15) {
 			for _, c := range all {
@@ -77,10 +81,9 @@ func TestBenchWakes(t *testing.T) {
 	})
 }
 
-func (r *rig) newContender(dir string, number int, peers bool) *contender {
-	name := strings.ToLower(filepath.Base(dir))
+func (r *rig) newContender(name string, number int, peers bool) *contender {
 	r.order(name, slices.Concat(wakeSeries, otherSeries)...)
-	c := &contender{subject: r.deploy(name, dir), archived: r.create(name+"-archived", name), booted: r.create(name+"-booted", name)}
+	c := &contender{subject: r.warm(name), archived: r.create(name+"-archived", name), booted: r.create(name+"-booted", name)}
 	r.cycle(c.archived, app.Archived)
 	check.OK(r.t, hibernateAll(r.t.Context(), []subject{c.subject, c.archived, c.booted}))
 	if peers {
@@ -204,11 +207,12 @@ func (r *rig) wakeTargets(all []*contender) *table {
 			continue
 		}
 		tb.judge(label+"the host's part, tuned", FormatMS(host)+" ms", "5 ms, or 1/25 of gVisor's restore", host <= max(5, peer/25))
+		best := min(peer, p50(gvisorPooled))
 		tb.ratio(label+"hibernated ÷ gVisor's restore", wake, peer, 0.5)
-		tb.judge(label+"the same", quotient(wake, peer), "never above 1", wake <= peer)
+		tb.ratio(label+"hibernated ÷ gVisor at its best, with or without a sandbox made beforehand", wake, best, 0.5)
+		tb.judge(label+"the same", quotient(wake, best), "never above 1", wake <= best)
 		tb.ratio(label+"paused ÷ gVisor's restore", p50(fromPaused), peer, 0.1)
 		tb.ratio(label+"hibernate ÷ gVisor's checkpoint", p50(hibernating), p50(gvisorCheckpoint), 0.5)
-		tb.info(label+"hibernated ÷ gVisor's restore into a sandbox made beforehand", quotient(wake, p50(gvisorPooled)))
 		tb.info(label+"gVisor's fastest settings", "`"+c.gvisor.String()+"`")
 	}
 	return tb
