@@ -126,7 +126,7 @@ func (inst *instance) spec(l launch) (runtime.Spec, error) {
 }
 
 func (inst *instance) adoptVM(vm *runtime.VM) {
-	inst.vm, inst.logs.guest = vm, vm.Guest()
+	inst.vm, inst.logs.vm = vm, vm
 	go func() {
 		<-vm.Done()
 		inst.end()
@@ -159,10 +159,6 @@ func (inst *instance) load(ctx context.Context, l launch, mark *storage.Mark, cl
 	if err != nil {
 		return err
 	}
-	if err := inst.m.restores.acquire(ctx); err != nil {
-		return err
-	}
-	defer inst.m.restores.release()
 	clock.lap("prepare")
 
 	unmarked := make(chan error, 1)

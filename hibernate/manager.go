@@ -52,9 +52,9 @@ type Manager struct {
 	Config
 	root   *storage.Root
 	memory *budget
-	// These bound the restores, kernel boots and uploads under way.
-	restores, boots, uploads lock
-	staleSeed                atomic.Pointer[func(id string)]
+	// These bound the kernel boots and uploads under way.
+	boots, uploads lock
+	staleSeed      atomic.Pointer[func(id string)]
 
 	ctx  context.Context // ends at Close
 	stop context.CancelFunc
@@ -76,7 +76,7 @@ func New(ctx context.Context, cfg Config) (*Manager, error) {
 	cores := goruntime.GOMAXPROCS(0)
 	m := &Manager{
 		Config: cfg, root: root, memory: newBudget(cfg.MemoryBudget), entries: map[string]*entry{},
-		restores: make(lock, max(32, 4*cores)), boots: make(lock, 2*cores), uploads: make(lock, 2),
+		boots: make(lock, 2*cores), uploads: make(lock, 2),
 	}
 	m.ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 	records := cfg.Catalog.All()

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"torpor/runtime/guest"
+	"torpor/runtime"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 
 // logRelay moves a guest's output to the app's log.
 type logRelay struct {
-	guest *guest.Client
-	out   io.Writer
+	vm  *runtime.VM
+	out io.Writer
 
 	mu     sync.Mutex // guards cancel and done, and is held while draining
 	cancel context.CancelFunc
@@ -55,10 +55,11 @@ func (r *logRelay) follow(delay time.Duration, settled func()) {
 		w := &throttled{ctx: ctx, out: r, limit: rate.NewLimiter(logRate, logRate)}
 		for ; pause(ctx, delay) == nil; delay = time.Second {
 			if settled != nil {
+				r.vm.AwaitLull(ctx)
 				settled()
 				settled = nil
 			}
-			_ = r.guest.Logs(ctx, w, true) // it ends with the guest's connection, which is made again
+			_ = r.vm.Guest().Logs(ctx, w, true) // it ends with the guest's connection, which is made again
 		}
 	}()
 }
@@ -101,7 +102,7 @@ func (r *logRelay) catchUp(ctx context.Context) {
 func (r *logRelay) take(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, drainLogPatience)
 	defer cancel()
-	_ = r.guest.Logs(ctx, r, false) // what is not taken now stays in the guest
+	_ = r.vm.Guest().Logs(ctx, r, false) // what is not taken now stays in the guest
 }
 
 func (r *logRelay) Write(p []byte) (int, error) {

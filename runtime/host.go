@@ -43,6 +43,7 @@ type Host struct {
 	frontEnd *overlay.FrontEnd
 	network  *network.Network
 	traffic  *traffic
+	turns    turns
 	pool     *pool
 
 	// life ends when Close is called, and with it every VMM. cells counts those not yet removed.
@@ -102,7 +103,7 @@ func openHost(cfg Config, driver vmm.Driver, assets kernel.Assets) (*Host, error
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{dir: dir, log: cfg.Log, driver: driver, assets: assets, traffic: newTraffic()}
+	h := &Host{dir: dir, log: cfg.Log, driver: driver, assets: assets, traffic: newTraffic(), turns: newTurns()}
 	h.life, h.end = context.WithCancel(context.Background())
 	if err := h.open(cfg.Network); err != nil {
 		return nil, errors.Join(err, h.Close())

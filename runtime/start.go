@@ -56,6 +56,13 @@ func (h *Host) Restore(ctx context.Context, spec Spec, snap *Snapshot) (*VM, err
 		return nil, fmt.Errorf("%w: %w", ErrSnapshot, err)
 	}
 	defer h.traffic.begin()()
+	if spec.Streaming { // it waits for the store, not for a core
+		return h.restore(ctx, spec, snap)
+	}
+	return h.turns.take(ctx, func() (*VM, error) { return h.restore(ctx, spec, snap) })
+}
+
+func (h *Host) restore(ctx context.Context, spec Spec, snap *Snapshot) (*VM, error) {
 	// A pooled VMM may have died, or be dying, for reasons of its own. Only a new one's failure
 	// says anything about the snapshot.
 	if c := h.pool.take(spec.shape()); c != nil {

@@ -8,7 +8,7 @@ import (
 )
 
 // Background work waits no longer than this, or steady traffic would starve it.
-const longestYield = 2 * time.Second
+const longestYield = 5 * time.Second
 
 // traffic counts the work that a visitor is waiting for, so that filling the pool and removing
 // sandboxes can stay out of its way.

@@ -28,6 +28,9 @@ type VM struct {
 	console vmm.Tail
 	urgency urgency
 	standby standby
+	// served ends with the VM's first response, or with the VM.
+	served    context.Context
+	setServed context.CancelFunc
 
 	resetOutbound atomic.Bool // the guest may hold connections that did not survive a sleep
 
@@ -40,6 +43,7 @@ type VM struct {
 
 func (h *Host) newVM(c *cell, spec Spec, origin Snapshot) *VM {
 	vm := &VM{host: h, cell: c, spec: spec, origin: origin, hot: origin.Hot}
+	vm.served, vm.setServed = context.WithCancel(context.Background())
 	vm.guest = guest.NewClient(vm.dial)
 	vm.standby.live, vm.standby.frozen = map[int]*net.TCPConn{}, origin.Connections
 	return vm
@@ -180,6 +184,7 @@ func (vm *VM) Kill() {
 	vm.cell.kill()
 	vm.standby.close()
 	vm.hurry(0)
+	vm.setServed()
 }
 
 // Done is closed when the VMM has ended.

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"context"
 	"sync"
 	"time"
 )
@@ -36,8 +37,12 @@ func (vm *VM) hurry(limit time.Duration) {
 // Served says that the first response after a wake is done. It does not block.
 func (vm *VM) Served() {
 	vm.hurry(0)
+	vm.setServed()
 	go vm.learn()
 }
+
+// AwaitLull holds back work that can wait while visitors are waiting for wakes, but not for long.
+func (vm *VM) AwaitLull(ctx context.Context) { vm.host.traffic.awaitLull(ctx) }
 
 // learn records the memory that the guest has used since its restore, to prefetch next time.
 func (vm *VM) learn() {

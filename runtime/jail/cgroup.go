@@ -75,14 +75,18 @@ func (c *Cgroups) open(name string) error {
 // weigh gives the VMMs together the CPU share of one thread per core, at the server's
 // priority. By default they would share that of a single thread, and nice would not reach them.
 func (h hierarchy) weigh() error {
-	if !slices.Contains(h.controllers, "cpu") {
-		return nil
-	}
 	priority, err := unix.Getpriority(unix.PRIO_PROCESS, 0) // 20 minus the nice value
 	if err != nil {
 		return err
 	}
-	threads := float64(runtime.NumCPU()) * math.Pow(1.25, float64(priority-20))
+	return h.share(float64(runtime.NumCPU()) * math.Pow(1.25, float64(priority-20)))
+}
+
+// share gives the group, among its siblings, the claim on the CPUs of that many threads.
+func (h hierarchy) share(threads float64) error {
+	if !slices.Contains(h.controllers, "cpu") {
+		return nil
+	}
 	if h.v2 {
 		return h.write("cpu.weight", strconv.Itoa(min(int(100*threads), 10_000)))
 	}
@@ -168,6 +172,17 @@ func (g *Cgroup) Add(pid int) error {
 		}
 	}
 	return nil
+}
+
+// Favour lets the group run ahead of the server's other VMMs, or ends that.
+func (g *Cgroup) Favour(on bool) {
+	threads := 1.0
+	if on {
+		threads = 100
+	}
+	for _, h := range g.trees {
+		_ = h.share(threads) // only speed depends on it, and the group may be gone
+	}
 }
 
 // LimitMemory bounds the group's memory, page cache included.
