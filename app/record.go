@@ -2,6 +2,7 @@ package app
 
 import (
 	"crypto/rand"
+	"fmt"
 	"net/netip"
 	"strings"
 	"time"
@@ -104,4 +105,13 @@ type Access struct {
 	ForwardAuth  string `json:"forward_auth,omitempty"`
 	// Epoch is signed into links and cookies; raising it revokes them.
 	Epoch int `json:"epoch,omitempty"`
+}
+
+// ParseAddress reads one of a record's allowed addresses.
+func ParseAddress(text string) (netip.AddrPort, error) {
+	address, err := netip.ParseAddrPort(text)
+	if err != nil {
+		return address, Mark(ErrInvalid, fmt.Errorf("%q is not an IPv4 address and port: write it like 10.0.0.5:5432", text))
+	}
+	return address, nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"torpor/app"
 	"torpor/deploy/source"
 	"torpor/hibernate"
+	"torpor/runtime/network"
 )
 
 // target is the app that a deploy makes or changes.
@@ -109,6 +111,17 @@ func (d *Deployer) findTarget(req *source.Request, config *app.Config) (*target,
 	t := &target{record: d.Catalog.ByName(req.AppName())}
 	if t.exists = t.record != nil; !t.exists {
 		t.record = d.newRecord(req.AppName(), req.Plan.Origin)
+	}
+	for _, address := range req.Allow {
+		if slices.Contains(t.record.Allow, address) {
+			continue
+		} else if t.exists {
+			return nil, invalid("--allow is for a new app, and %s exists: run `torpor allow %[1]s %s`", t.record.Name, address)
+		}
+		t.record.Allow = append(t.record.Allow, address)
+		if err := network.CheckAllow(t.record.Allow); err != nil {
+			return nil, app.Mark(app.ErrInvalid, err)
+		}
 	}
 	var err error
 	if t.env, err = d.Key.Open(t.record.Release.Env); err != nil {

@@ -247,6 +247,7 @@ func TestCLIManagesVolumesAndPreviews(t *testing.T) {
 	s.Run("env", "set", "shop", "--previews", "PAYMENTS=sandbox")
 	ci := remotely(s, "ci", "--previews-of", "shop")
 	ci.Refuse("only deploy, see and remove previews", "deploy", dir, "--name", "shop")
+	ci.Refuse("only deploy, see and remove previews", "deploy", dir, "--name", "shop", "--preview", "x", "--allow", "10.0.0.5:5432")
 	link := ci.Run("deploy", dir, "--name", "shop", "--preview", "feat/Login", "--ttl", "72h")
 	previews := torportest.JSON[[]client.App](ci, "list")
 	if len(previews) != 1 || previews[0].PreviewOf != "shop" {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"torpor/internal/check"
 	"torpor/internal/testenv"
 	"torpor/internal/torportest"
+	"torpor/runtime/guest"
 )
 
 // TestDeploy shares one server, and so the disk of the busybox base.
@@ -26,7 +28,7 @@ func TestDeploy(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *torportest.Server, string){
 		"load": deployUnderLoadFailsNoRequest, "broken": deployOfABrokenVersionKeepsTheOld, "env": deployGivesExactVariablesAndAContainersFiles,
 		"site": deployOfAStaticSiteHidesDotfiles, "data": deployKeepsDataThroughRollbacksAndPreviews, "branches": deployOfPreviewsThatExpire,
-		"image": deployOfAnImageIsAsUnderDocker, "dockerfile": deployOfADockerfile,
+		"image": deployOfAnImageIsAsUnderDocker, "dockerfile": deployOfADockerfile, "allowed": deployOfAnAppThatNeedsAPrivateAddressToStart,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s.In(t), name) })
 	}
@@ -35,6 +37,16 @@ func TestDeploy(t *testing.T) {
 // inGuest runs a script with the busybox that every guest has.
 func inGuest(s *torportest.Server, name, script string) string {
 	return s.Run("exec", name, "--", "/run/torpor/busybox", "sh", "-ec", script)
+}
+
+func deployOfAnAppThatNeedsAPrivateAddressToStart(t *testing.T, s *torportest.Server, name string) {
+	database := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "migrated") }))
+	defer database.Close()
+	address := database.Listener.Addr().String()
+	dir := torportest.Template(t, fmt.Sprintf("release = 'wget -qO answer %s'", strings.Replace(address, "127.0.0.1", guest.Gateway, 1)))
+	s.Deploy(name, dir, "--allow", address)
+	s.Expect(name, "/files/app/answer", "migrated")
+	s.Refuse("torpor allow", "deploy", dir, "--name", name, "--allow", "127.0.0.1:1")
 }
 
 func deployUnderLoadFailsNoRequest(t *testing.T, s *torportest.Server, name string) {

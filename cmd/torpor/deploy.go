@@ -16,8 +16,8 @@ import (
 )
 
 type deployFlags struct {
-	request                                source.Request
-	env, envFiles, buildArgs, buildSecrets []string
+	request                                       source.Request
+	env, envFiles, buildArgs, buildSecrets, allow []string
 }
 
 func deployCommand() *cobra.Command {
@@ -42,6 +42,7 @@ torpor deploy --preview pr-42 --ttl 72h`,
 	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in this `FILE`")
 	flags.StringArrayVar(&f.buildArgs, "build-arg", nil, "give the build a variable, `KEY=VALUE`")
 	flags.StringArrayVar(&f.buildSecrets, "build-secret", nil, "give the build a secret that is not stored, `KEY[=VALUE]`")
+	flags.StringArrayVar(&f.allow, "allow", nil, "let a new app reach this private `ADDRESS:PORT` from its first start")
 	flags.BoolVar(&f.request.KeepData, "keep-data", false, "move databases found on the old root disk into a volume")
 	flags.BoolVar(&f.request.DiscardData, "discard-data", false, "let databases found on the old root disk go")
 
@@ -67,6 +68,13 @@ torpor deploy --preview pr-42 --ttl 72h`,
 
 func (f *deployFlags) parse(cmd *cobra.Command) (source.Request, error) {
 	req := f.request
+	for _, text := range f.allow {
+		address, err := app.ParseAddress(text)
+		if err != nil {
+			return req, fmt.Errorf("--allow: %w", err)
+		}
+		req.Allow = append(req.Allow, address)
+	}
 	var errs [5]error
 	req.Preview, errs[0] = previewRef(cmd)
 	req.Env, errs[1] = readEnv(f.envFiles, f.env)

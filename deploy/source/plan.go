@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -75,6 +76,8 @@ type Request struct {
 	Env          map[string]string `json:"env,omitempty"`
 	BuildArgs    map[string]string `json:"build_args,omitempty"`
 	BuildSecrets map[string]string `json:"build_secrets,omitempty"`
+	// Allow is the private addresses of an app that this deploy creates, which may need them to start.
+	Allow []netip.AddrPort `json:"allow,omitempty"`
 	// KeepData and DiscardData say what becomes of databases on the root disk that is replaced.
 	KeepData    bool `json:"keep_data,omitempty"`
 	DiscardData bool `json:"discard_data,omitempty"`

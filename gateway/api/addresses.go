@@ -76,16 +76,8 @@ func (s *Server) removePort(c echo.Context, rec *app.Record) error {
 	})
 }
 
-func parseAllowed(text string) (netip.AddrPort, error) {
-	address, err := netip.ParseAddrPort(text)
-	if err != nil {
-		return address, invalid(fmt.Errorf("%q is not an IPv4 address and port: write it like 10.0.0.5:5432", text))
-	}
-	return address, nil
-}
-
 func (s *Server) allow(c echo.Context, rec *app.Record) error {
-	address, err := parseAllowed(param(c, "address"))
+	address, err := app.ParseAddress(param(c, "address"))
 	if err != nil {
 		return err
 	}
@@ -98,7 +90,7 @@ func (s *Server) allow(c echo.Context, rec *app.Record) error {
 }
 
 func (s *Server) disallow(c echo.Context, rec *app.Record) error {
-	address, err := parseAllowed(param(c, "address"))
+	address, err := app.ParseAddress(param(c, "address"))
 	if err != nil {
 		return err
 	}

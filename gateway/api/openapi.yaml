@@ -579,6 +579,7 @@ components:
         env: {type: object, additionalProperties: {type: string}}
         build_args: {type: object, additionalProperties: {type: string}}
         build_secrets: {type: object, additionalProperties: {type: string}}
+        allow: {type: array, items: {type: string}, description: "Private addresses and ports for a new app. Needs a full token."}
         keep_data: {type: boolean}
         discard_data: {type: boolean}
     Release:

@@ -54,7 +54,7 @@ func (s *Server) deploy(c echo.Context) error {
 		return err
 	}
 	if limit(c) != "" {
-		if rec := s.Catalog.ByName(req.AppName()); req.Preview == "" || rec != nil && !visible(c, rec) {
+		if rec := s.Catalog.ByName(req.AppName()); req.Preview == "" || len(req.Allow) > 0 || rec != nil && !visible(c, rec) {
 			return forbidden(c)
 		}
 	}
