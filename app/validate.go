@@ -141,6 +141,9 @@ func checkProcess(packages []string, command Command, workdir string, port int, 
 	if workdir != "" && !path.IsAbs(workdir) {
 		return fmt.Errorf("workdir %q must be an absolute path, like %q", workdir, path.Join(Dir, workdir))
 	}
+	if port == 1 || port == 2 {
+		return fmt.Errorf("port %d is taken by the guest's init: choose another", port)
+	}
 	return cmp.Or(within("port", port, 1, 65535), under("env", CheckEnv(env)))
 }
 

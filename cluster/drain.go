@@ -15,6 +15,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate"
+	"torpor/internal/wait"
 )
 
 // parallelMoves is small because an app's visitors wait while it is uploaded.
@@ -57,7 +58,7 @@ func (n *Node) Drain(ctx context.Context, progress io.Writer) error {
 		}
 		if left = slices.DeleteFunc(left, func(rec *app.Record) bool { return rec.Release.Generation == "" }); len(left) == 0 {
 			fmt.Fprintln(progress, "Waiting for a first deploy to end")
-			pause(ctx, time.Second)
+			_ = wait.For(ctx, time.Second) // the loop sees that ctx has ended
 		}
 		if err := errors.Join(n.moveAll(ctx, left, progress), ctx.Err()); err != nil {
 			return err

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/app"
+	"torpor/internal/wait"
 	"torpor/state"
 )
 
@@ -98,7 +99,7 @@ func Acquire(ctx context.Context, cfg LeaseConfig) (*Lease, error) {
 			break
 		}
 		rival, ok := errors.AsType[rivalError](err)
-		if ends, again := seen[rival.Rival]; !ok || again && ends != rival.Ends || !pause(ctx, retryPause) {
+		if ends, again := seen[rival.Rival]; !ok || again && ends != rival.Ends || wait.For(ctx, retryPause) != nil {
 			return nil, err
 		}
 		seen[rival.Rival] = rival.Ends
@@ -137,13 +138,13 @@ func (l *Lease) Close() {
 
 func (l *Lease) keep(ctx context.Context) {
 	defer close(l.ended)
-	for wait, failing := l.Time/4, false; pause(ctx, wait); {
+	for gap, failing := l.Time/4, false; wait.For(ctx, gap) == nil; {
 		err := l.renew(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			l.Log.Warn("could not renew the node's lease", "error", err)
 		}
-		if failing, wait = err != nil, l.Time/4; failing || l.Err() != nil {
-			wait = l.Time / 20
+		if failing, gap = err != nil, l.Time/4; failing || l.Err() != nil {
+			gap = l.Time / 20
 		}
 		l.mu.Lock()
 		if l.tenant != nil && l.Err() != nil {
@@ -213,13 +214,3 @@ func appsOf(catalog *state.Catalog, node string) []*app.Record {
 }
 
 const retryPause = 50 * time.Millisecond
-
-// pause waits, and says whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -19,6 +19,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate"
+	"torpor/internal/wait"
 	"torpor/runtime/network"
 	"torpor/state"
 )
@@ -95,12 +96,12 @@ func (n *Node) Start(listener net.Listener, api http.Handler) {
 	n.serving.Store(true)
 	_ = n.lease.renew(n.ctx) // or the next renewal tells them
 	n.tasks.Go(func() {
-		for ok := true; ok; ok = pause(n.ctx, n.lease.Time/4) {
+		for ok := true; ok; ok = wait.For(n.ctx, n.lease.Time/4) == nil {
 			_ = n.members.refresh(n.ctx) // the lease logs an outage
 		}
 	})
 	n.tasks.Go(func() {
-		for pause(n.ctx, n.lease.Time/4) {
+		for wait.For(n.ctx, n.lease.Time/4) == nil {
 			n.adoptOrphans(n.ctx)
 		}
 	})
@@ -110,7 +111,7 @@ func (n *Node) Start(listener net.Listener, api http.Handler) {
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.serving.Store(false)
 	for n.open.Load() > 0 {
-		if !pause(ctx, retryPause) {
+		if wait.For(ctx, retryPause) != nil {
 			return ctx.Err()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 	"torpor/state"
 )
 
@@ -73,7 +74,7 @@ func (n *Node) CatchUp(ctx context.Context) {
 // takeOver, gives the app another.
 func (n *Node) reach(ctx context.Context, id string, takeOver bool, try func(owner *peer) error) error {
 	var giveUp time.Time
-	for wait := time.Duration(0); ; wait = min(2*wait+time.Millisecond, 2*retryPause) {
+	for gap := time.Duration(0); ; gap = min(2*gap+time.Millisecond, 2*retryPause) {
 		owner, err := n.owner(ctx, id, takeOver)
 		if err == nil {
 			err = try(owner)
@@ -88,7 +89,7 @@ func (n *Node) reach(ctx context.Context, id string, takeOver bool, try func(own
 		} else if time.Now().After(giveUp) {
 			return app.Mark(app.ErrAway, errors.New(err.Error()))
 		}
-		if !pause(ctx, wait) {
+		if wait.For(ctx, gap) != nil {
 			return ctx.Err()
 		}
 		if n.CatchUp(ctx); owner != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 type admitFunc func(context.Context, ask) (app.Conn, error)
@@ -30,7 +31,7 @@ func serveLink(ctx context.Context, l *link, heartbeat time.Duration, admit admi
 	// has hung up while the link is not being read.
 	var busy atomic.Bool
 	go func() {
-		for pause(ctx, heartbeat) {
+		for wait.For(ctx, heartbeat) == nil {
 			if busy.Load() && l.send(frameData, nil) != nil {
 				cancel()
 			}

@@ -1,23 +1,18 @@
 package deploy
 
 import (
-	"archive/tar"
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"torpor/app"
+	"torpor/internal/wait"
 	"torpor/runtime/kernel"
 )
 
@@ -25,7 +20,6 @@ const (
 	// baseAge is when a base is made again, for Debian's security updates.
 	baseAge    = 30 * day
 	baseLayout = "20060102T150405.tar"
-	caBundle   = "etc/ssl/certs/ca-certificates.crt"
 )
 
 // slim leaves out documentation, but not the directories that packages' scripts expect.
@@ -65,7 +59,7 @@ func Prefetch(ctx context.Context, config app.Config, progress io.Writer) error 
 func baseLayer(ctx context.Context, packages []string, out *output) (string, error) {
 	packages = slices.Compact(slices.Sorted(slices.Values(packages)))
 	dir := filepath.Join(basesDir(), digestOf(kernel.Suite, packages)[:24])
-	lock, err := lockDir(ctx, dir)
+	lock, err := wait.LockDir(ctx, dir)
 	if err != nil {
 		return "", fmt.Errorf("lock the cache of bases (run as root, or set TORPOR_CACHE): %w", err)
 	}
@@ -92,24 +86,6 @@ func baseLayer(ctx context.Context, packages []string, out *output) (string, err
 	return newest, errors.Join(os.WriteFile(failed, []byte(err.Error()), 0o600), markUsed(newest))
 }
 
-// lockDir makes dir, and waits until no other deploy of any server holds it.
-func lockDir(ctx context.Context, dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	file, err := os.Open(dir)
-	for err == nil {
-		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			return file, nil
-		} else if errors.Is(err, unix.EWOULDBLOCK) {
-			time.Sleep(50 * time.Millisecond)
-			err = ctx.Err()
-		}
-	}
-	_ = file.Close()
-	return nil, err
-}
-
 func makeBase(ctx context.Context, packages []string, target string, out *output) error {
 	if len(packages) == 0 {
 		return makeBusybox(ctx, target)
@@ -119,52 +95,4 @@ func makeBase(ctx context.Context, packages []string, target string, out *output
 	// No boot script runs in a guest, so what packages made in /run, such as PostgreSQL's socket directory, must stay.
 	options := append([]string{"--skip=cleanup/run"}, slim...)
 	return kernel.Bootstrap(ctx, kernel.System, append(packages, "ca-certificates", "netbase"), target, io.Discard, options...)
-}
-
-func makeBusybox(ctx context.Context, target string) error {
-	init, err := kernel.FindInit()
-	if err != nil {
-		return err
-	}
-	assets, err := kernel.Load(init)
-	if err != nil {
-		return err
-	}
-	program, readErr := os.ReadFile(assets.Busybox)
-	applets, err := exec.CommandContext(ctx, assets.Busybox, "--list").Output()
-	if err := cmp.Or(readErr, err); err != nil {
-		return fmt.Errorf("read busybox: %w", err)
-	}
-	certificates, err := os.ReadFile("/" + caBundle)
-	if err != nil {
-		return fmt.Errorf("guests get this machine's CA certificates: apt-get install ca-certificates: %w", err)
-	}
-
-	var data bytes.Buffer
-	archive := tar.NewWriter(&data)
-	add := func(header tar.Header, content []byte) {
-		header.Size = int64(len(content))
-		err = cmp.Or(err, archive.WriteHeader(&header))
-		_, writeErr := archive.Write(content)
-		err = cmp.Or(err, writeErr)
-	}
-	for dir, mode := range map[string]int64{"root": 0o700, "home": 0o755, "tmp": 0o1777, "var/tmp": 0o1777, "var/log": 0o755} {
-		add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: mode}, nil)
-	}
-	links := map[string]string{"sbin": "bin", "usr/bin": "../bin", "usr/sbin": "../bin", "var/run": "../run"}
-	for applet := range strings.FieldsSeq(string(applets)) {
-		links["bin/"+applet] = "busybox"
-	}
-	delete(links, "bin/busybox")
-	for name, link := range links {
-		add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: link, Mode: 0o777}, nil)
-	}
-	add(tar.Header{Name: "bin/busybox", Mode: 0o755}, program)
-	add(tar.Header{Name: caBundle, Mode: 0o644}, certificates)
-	add(tar.Header{Name: "etc/passwd", Mode: 0o644}, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/false\n"))
-	add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\nnogroup:x:65534:\n"))
-	if err := cmp.Or(err, archive.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(target, data.Bytes(), 0o644)
 }

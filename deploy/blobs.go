@@ -22,7 +22,10 @@ import (
 
 // blobs keeps uploads by SHA256. Each main app and its previews have a scope of their own, so
 // that knowing a digest gives nobody another app's file.
-type blobs struct{ dir string }
+type blobs struct {
+	dir      string
+	needDisk func() error
+}
 
 func (b blobs) path(scope, digest string) string { return filepath.Join(b.dir, scope, digest) }
 
@@ -61,12 +64,12 @@ func (b blobs) Receive(ctx context.Context, scope string, upload io.Reader) erro
 	// A blob gets its name only once it is durable, or a power cut could leave other content
 	// under it. Writeback starts as each arrives, so the syncs at the end find little to do.
 	arrived := map[string]string{}
-	buffer := make([]byte, 64<<10)
+	buffer, floor := make([]byte, 64<<10), &floorWatch{check: b.needDisk}
 	err := source.ReadBlobs(upload, func(digest string, content io.Reader) error {
 		if arrived[digest] != "" {
 			return invalid("the upload has the blob %s twice", digest)
 		}
-		temp, err := receiveBlob(dir, digest, content, buffer)
+		temp, err := receiveBlob(dir, digest, io.TeeReader(content, floor), buffer)
 		if err == nil {
 			arrived[digest] = temp
 		}
@@ -83,6 +86,20 @@ func (b blobs) Receive(ctx context.Context, scope string, upload io.Reader) erro
 	return err
 }
 
+// floorWatch sees what is received, and stops it short of the room that running apps need.
+type floorWatch struct {
+	check func() error
+	until int // bytes before the next look
+}
+
+func (w *floorWatch) Write(p []byte) (int, error) {
+	if w.until -= max(len(p), 4096); w.until > 0 {
+		return len(p), nil
+	}
+	w.until = 8 << 20
+	return len(p), w.check()
+}
+
 func receiveBlob(dir, digest string, content io.Reader, buffer []byte) (temp string, err error) {
 	file, err := os.CreateTemp(dir, "partial-")
 	if err != nil {
@@ -91,7 +108,7 @@ func receiveBlob(dir, digest string, content io.Reader, buffer []byte) (temp str
 	defer file.Close()
 	sum := sha256.New()
 	_, err = io.CopyBuffer(io.MultiWriter(file, sum), content, buffer)
-	if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours {
+	if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours && !errors.Is(err, app.ErrNoRoom) {
 		err = invalid("the upload is cut short or damaged: %w", err)
 	} else if err == nil && hex.EncodeToString(sum.Sum(nil)) != digest {
 		err = invalid("a file changed while it was uploaded (it was %.12s): deploy again", digest)

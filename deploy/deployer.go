@@ -45,7 +45,7 @@ type Deployer struct {
 
 // New clears away what a killed server left of its deploys.
 func New(config Config) (*Deployer, error) {
-	d := &Deployer{Config: config, blobs: blobs{dir: filepath.Join(config.Dir, "blobs")}, rebaking: map[string]bool{}}
+	d := &Deployer{Config: config, blobs: blobs{dir: filepath.Join(config.Dir, "blobs"), needDisk: config.Manager.NeedDisk}, rebaking: map[string]bool{}}
 	if d.Log == nil {
 		d.Log = slog.Default()
 	}

@@ -99,7 +99,7 @@ func TestTurns_GoInOrderPastThoseWhoGiveUp(t *testing.T) {
 }
 
 func TestBlobs_AreVerifiedAndKeptApart(t *testing.T) {
-	dir, store := t.TempDir(), blobs{t.TempDir()}
+	dir, store := t.TempDir(), blobs{t.TempDir(), func() error { return nil }}
 	for name, content := range map[string]string{"torpor.toml": `command = ["x"]`, "a": "one", "b": "two"} {
 		check.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}

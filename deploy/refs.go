@@ -45,24 +45,20 @@ func readRef[T any](ctx context.Context, store *seeds.Store, name string) (value
 // updateRef changes a ref by compare-and-swap. change returns the manifests that the new value
 // needs, or none to leave the ref as it is.
 func updateRef[T any](ctx context.Context, store *seeds.Store, name string, change func(*T) []seeds.ID) error {
-	for {
-		value, version, err := readRef[T](ctx, store, name)
-		if err != nil {
-			return err
+	return store.UpdateRef(ctx, name, func(ref seeds.Ref) (_ *seeds.Ref, err error) {
+		var value T
+		if ref.Version != "" {
+			if value, err = decodeRef[T](name, ref.Data); err != nil {
+				return nil, err
+			}
 		}
 		needs := change(&value)
 		if len(needs) == 0 {
-			return nil
+			return nil, nil
 		}
 		data, err := json.Marshal(document[T]{refFormat, value})
-		if err != nil {
-			return err
-		}
-		_, err = store.SwapRef(ctx, name, seeds.Ref{Manifest: needs[0], Keep: needs[1:], Data: data, Version: version})
-		if !errors.Is(err, seeds.ErrConflict) {
-			return err
-		}
-	}
+		return &seeds.Ref{Manifest: needs[0], Keep: needs[1:], Data: data}, err
+	})
 }
 
 // digestOf hashes plain data by its JSON.

@@ -66,7 +66,10 @@ func (d *Deployer) Rollback(ctx context.Context, id, generation string, progress
 		}
 		out.say("Switching %s to generation %.12s", rec.Name, chosen)
 		note := app.ReleaseNote{Generation: chosen, Reason: "rollback"}
-		return d.release(ctx, id, hibernate.Change{Release: app.Release{ReleaseNote: note, Config: seed.Config, Env: rec.Release.Env}, Output: out})
+		change := hibernate.Change{Release: app.Release{ReleaseNote: note, Config: seed.Config, Env: rec.Release.Env}, Output: out}
+		// With other variables it boots from the clean disk, which lacks what its release command made.
+		change.RunRelease = len(seed.Config.AllVolumes()) == 0 && !d.Manager.IsBaked(ctx, change.Release)
+		return d.release(ctx, id, change)
 	})
 }
 

@@ -136,6 +136,9 @@ func guestCanApply(delta rootfs.Delta) bool {
 }
 
 func (b *build) makeDisk(ctx context.Context, listing rootfs.Listing) (made disk, err error) {
+	if err := b.Manager.NeedDisk(); err != nil {
+		return made, err
+	}
 	b.out.say("Making a disk of %d files", len(listing))
 	private, err := os.MkdirTemp(b.tempDir(), "root-")
 	if err != nil {

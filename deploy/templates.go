@@ -82,7 +82,7 @@ func (d *Deployer) Templates(ctx context.Context) ([]Template, error) {
 }
 
 // Create makes another app from a template's CURRENT seed, with its variables. Nothing boots,
-// unless there are new volumes for a release command to prepare.
+// unless there are new volumes or a clean disk for a release command to prepare.
 func (d *Deployer) Create(ctx context.Context, name, template string) (*app.Record, error) {
 	if err := cmp.Or(app.CheckName(name), app.CheckName(template)); err != nil {
 		return nil, err
@@ -101,7 +101,10 @@ func (d *Deployer) Create(ctx context.Context, name, template string) (*app.Reco
 
 	rec, release := d.newRecord(name, c.Origin), c.Release
 	release.Number, release.Created, release.Reason = 1, rec.Created, "created from "+template
-	if release.Config.Release != "" && len(release.Config.AllVolumes()) > 0 {
+	if original := d.Catalog.ByID(c.App); original != nil { // it has that app's variables and memory
+		rec.Access = original.Access
+	}
+	if release.Config.Release != "" && (len(release.Config.AllVolumes()) > 0 || !d.Manager.IsBaked(ctx, release)) {
 		err = d.withRecord(ctx, &target{record: rec}, func() error {
 			return d.Manager.Switch(ctx, rec.ID, hibernate.Change{Release: release, RunRelease: true})
 		})

@@ -29,6 +29,7 @@ func TestDeploy(t *testing.T) {
 		"load": deployUnderLoadFailsNoRequest, "broken": deployOfABrokenVersionKeepsTheOld, "env": deployGivesExactVariablesAndAContainersFiles,
 		"site": deployOfAStaticSiteHidesDotfiles, "data": deployKeepsDataThroughRollbacksAndPreviews, "branches": deployOfPreviewsThatExpire,
 		"image": deployOfAnImageIsAsUnderDocker, "dockerfile": deployOfADockerfile, "allowed": deployOfAnAppThatNeedsAPrivateAddressToStart,
+		"copies": deployOfCopiesKeepsPrivacyAndWhatTheReleaseCommandMade,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s.In(t), name) })
 	}
@@ -47,6 +48,18 @@ func deployOfAnAppThatNeedsAPrivateAddressToStart(t *testing.T, s *torportest.Se
 	s.Deploy(name, dir, "--allow", address)
 	s.Expect(name, "/files/app/answer", "migrated")
 	s.Refuse("torpor allow", "deploy", dir, "--name", name, "--allow", "127.0.0.1:1")
+}
+
+func deployOfCopiesKeepsPrivacyAndWhatTheReleaseCommandMade(t *testing.T, s *torportest.Server, name string) {
+	dir := torportest.Template(t, "release = 'echo $V > migrated'")
+	s.Deploy(name, dir, "--env", "V=1")
+	s.Deploy(name, dir, "--env", "V=2")
+	s.Run("rollback", name)
+	s.Expect(name, "/files/app/migrated", "2\n")
+	s.Run("access", name, "private")
+	s.Run("create", name+"-copy", "--from", name)
+	check.Equal(t, "whether the copy is private", s.Status(name+"-copy").Private, true)
+	check.Equal(t, "what the copy has", inGuest(s, name+"-copy", "cat migrated"), "2\n")
 }
 
 func deployUnderLoadFailsNoRequest(t *testing.T, s *torportest.Server, name string) {
@@ -150,6 +163,7 @@ func deployKeepsDataThroughRollbacksAndPreviews(t *testing.T, s *torportest.Serv
 	}
 	s.Deploy(name, torportest.Template(t, ""), "--env", "SECRET=production")
 	s.Put(name, database, header+"one row")
+	s.Deploy(name, torportest.Template(t, ""), "--keep-data") // to a root disk again, where nothing writes to it
 	s.Refuse("/var/log/shop.db", "deploy", withVolume("1"), "--name", name)
 	s.Deploy(name, withVolume("1"), "--keep-data")
 	s.Expect(name, database, header+"one row")

@@ -13,6 +13,7 @@ import (
 
 	"torpor/app"
 	"torpor/hibernate/storage"
+	"torpor/internal/wait"
 	"torpor/runtime/guest"
 )
 
@@ -177,7 +178,7 @@ func (inst *instance) awaitHealth(ctx context.Context) error {
 		if err := inst.vm.Guest().Check(timed); err != nil && timed.Err() == nil {
 			return fmt.Errorf("the app did not start: %w", err)
 		}
-		if pause(timed, 100*time.Millisecond) != nil {
+		if wait.For(timed, 100*time.Millisecond) != nil {
 			return errors.Join(ctx.Err(), fmt.Errorf("the health check of %s did not pass in %s: %w; fix the app, or [health] in torpor.toml", health.Path, health.Timeout, last))
 		}
 	}

@@ -3,7 +3,6 @@ package hibernate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 const (
@@ -22,7 +22,8 @@ const (
 	evictionGrace = 50 * time.Millisecond
 	// Nor is one that was restless this recently: each try may cost the waiting app guestPatience.
 	restlessGrace = 5 * time.Minute
-	diskCheck     = 10 * time.Second
+	// Nor one that was found busy this recently: each look costs a glance.
+	busyGrace = 5 * time.Second
 )
 
 // budget counts the memory promised to VMs.
@@ -78,13 +79,13 @@ func (m *Manager) reserve(ctx context.Context, guest app.Size) error {
 		return noRoom("")
 	}
 	for deadline := time.Now().Add(roomPatience); !m.memory.take(guest); {
-		if m.evict(ctx) {
+		if m.evict(ctx, deadline) {
 			continue
 		}
 		if time.Now().After(deadline) {
 			return noRoom(" beside the apps in use")
 		}
-		if err := pause(ctx, evictionGrace/2); err != nil {
+		if err := wait.For(ctx, evictionGrace/2); err != nil {
 			return err
 		}
 	}
@@ -98,8 +99,15 @@ func (m *Manager) longestIdle(pass func(*entry) bool) []*entry {
 	return entries
 }
 
-func (m *Manager) evict(ctx context.Context) (freed bool) {
-	for _, e := range m.longestIdle(func(e *entry) bool { return e.vm.Load() != nil }) {
+func (m *Manager) evict(ctx context.Context, deadline time.Time) (freed bool) {
+	// Those that are paused go first, since they need not be asked.
+	withVM := func(paused bool) []*entry {
+		return m.longestIdle(func(e *entry) bool { inst := e.vm.Load(); return inst != nil && inst.paused.Load() == paused })
+	}
+	for _, e := range append(withVM(true), withVM(false)...) {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			break
+		}
 		if !e.owner.try() { // waiting could deadlock with an owner that needs room too
 			continue
 		}
@@ -123,62 +131,5 @@ func (m *Manager) evict(ctx context.Context) (freed bool) {
 func (inst *instance) mustStayAwake(lastUse time.Time) bool {
 	visitors, _ := inst.door.visitors()
 	return visitors > 0 || inst.release.Config.AlwaysOn || inst.watch.busy() != "" ||
-		time.Since(inst.restless.get()) < restlessGrace || !inst.seemsQuiet(lastUse)
-}
-
-// needDisk refuses new work on a disk that running apps need the rest of.
-func (m *Manager) needDisk() error {
-	space, err := m.root.Space()
-	if err == nil && space.Free < space.Floor {
-		return app.Mark(app.ErrNoRoom, fmt.Errorf("the data disk has only %s free: free at least %s, or remove apps and run `torpor seeds gc`", space.Free, space.Floor))
-	}
-	return err
-}
-
-// needSomeDisk spares a running app a sleep that cannot succeed: its guest would wait for room,
-// and its visitors with it.
-func (m *Manager) needSomeDisk() error {
-	if space, err := m.root.Space(); err == nil && space.Free < app.MiB {
-		return explainFullDisk(syscall.ENOSPC)
-	}
-	return nil
-}
-
-func explainFullDisk(err error) error {
-	if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, app.ErrNoRoom) {
-		return app.Mark(app.ErrNoRoom, fmt.Errorf("the data disk is full: free some of it: %w", err))
-	}
-	return err
-}
-
-// watchDisk makes room before the disk is full: from the cache, then by archiving, then in the store.
-func (m *Manager) watchDisk() {
-	lack := func() app.Size {
-		space, _ := m.root.Space() // nothing is lacking on a disk that cannot be measured
-		return space.Low - space.Free
-	}
-	var collected time.Time
-	for pause(m.ctx, diskCheck) == nil {
-		if lack() <= 0 {
-			continue
-		}
-		m.Store.Evict(int64(lack()))
-		for _, e := range m.longestIdle(func(e *entry) bool { return e.vm.Load() == nil && e.summary().local }) {
-			if lack() <= 0 {
-				break
-			}
-			if err := m.behind(m.ctx, e, func(step stepper) error { return m.archive(m.ctx, "the disk is filling", step) }); err != nil {
-				m.Log.Warn("could not archive an app to free the disk", "error", err)
-				if errors.Is(err, syscall.ENOSPC) || m.ctx.Err() != nil {
-					break
-				}
-			}
-			m.Store.Evict(int64(max(lack(), 0)))
-		}
-		if lack() > 0 && !m.Store.Remote() && time.Since(collected) > 10*time.Minute {
-			collected = time.Now()
-			_, err := m.Store.GC(m.ctx)
-			m.Log.Warn("the data disk is nearly full", "lacking", max(lack(), 0), "gc", err)
-		}
-	}
+		time.Now().Before(inst.spared.get()) || !inst.seemsQuiet(lastUse)
 }

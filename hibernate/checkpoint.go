@@ -96,7 +96,7 @@ func (o *owned) checkpoint(ctx context.Context, kind storage.Kind, reason string
 // Checkpoint saves an app's memory and disks. It returns when they can be restored on this node;
 // they reach the store in the background.
 func (m *Manager) Checkpoint(ctx context.Context, id string) (made app.Checkpoint, err error) {
-	if err := m.needDisk(); err != nil {
+	if err := m.NeedDisk(); err != nil {
 		return made, err
 	}
 	// The upload of the last one may finish first, but a stalled store must not prevent this one.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 // refusedPatience is how long a visit waits for an app that is being started again after a crash.
@@ -57,18 +58,9 @@ func (v *visit) dial(ctx context.Context) error {
 			v.inst.trouble.Store(&err)
 			return err
 		}
-		if err := pause(ctx, 50*time.Millisecond); err != nil {
+		if err := wait.For(ctx, 50*time.Millisecond); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

@@ -17,7 +17,7 @@ func (m *Manager) Fork(ctx context.Context, id, name string) (*app.Record, error
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(app.CheckName(name), m.needDisk()); err != nil {
+	if err := errors.Join(app.CheckName(name), m.NeedDisk()); err != nil {
 		return nil, err
 	}
 	// Without a release the record only holds the name, and is purged after a crash.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 	"torpor/runtime/guest"
 )
 
@@ -86,13 +87,14 @@ func (inst *instance) seemsQuiet(lastUse time.Time) bool {
 	for {
 		activity, err := inst.vm.Guest().Activity(ctx)
 		if err != nil {
-			inst.restless.set(time.Now())
+			inst.spared.set(time.Now().Add(restlessGrace))
 			return false
 		}
 		if watch.quiet(activity, lastUse, glance) {
 			return true
 		}
-		if watch.busy() != "" || pause(ctx, glance) != nil {
+		if watch.busy() != "" || wait.For(ctx, glance) != nil {
+			inst.spared.set(time.Now().Add(busyGrace))
 			return false
 		}
 	}

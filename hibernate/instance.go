@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"torpor/app"
 	"torpor/hibernate/storage"
 	"torpor/internal/failpoint"
@@ -62,9 +64,9 @@ type instance struct {
 	logs    logRelay
 	paused  atomic.Bool
 	mark    *storage.Mark // of the guest as it stands, while it is stopped
-	// restless is when it last did not answer a call to sleep.
-	restless instant
-	trouble  atomic.Pointer[error] // why the app in it does not answer
+	// spared is until when it is not asked to make room, having been busy or deaf when last asked.
+	spared  instant
+	trouble atomic.Pointer[error] // why the app in it does not answer
 
 	allowing sync.Mutex // guards allowed
 	allowed  []netip.AddrPort
@@ -161,15 +163,16 @@ func (inst *instance) load(ctx context.Context, l launch, mark *storage.Mark, cl
 	}
 	clock.lap("prepare")
 
-	unmarked := make(chan error, 1)
-	go func() { unmarked <- inst.unmark(l) }()
+	var unmarking errgroup.Group
+	spec.Loading = func() { unmarking.Go(func() error { return inst.unmark(l) }) }
 	vm, loadErr := inst.m.Host.Restore(ctx, spec, mark.Snapshot)
 	if loadErr == nil {
 		inst.adoptVM(vm)
 	}
-	if err := <-unmarked; err != nil || loadErr != nil {
-		// The guest has not run, so the snapshot is as good as it was.
-		err = errors.Join(err, l.dir.WriteMark(l.image, mark))
+	if err := unmarking.Wait(); err != nil || loadErr != nil {
+		if l.image.MarkIn == "" { // the guest has not run, so the snapshot is as good as it was
+			err = errors.Join(err, l.dir.WriteMark(l.image, mark))
+		}
 		if err == nil && errors.Is(loadErr, runtime.ErrSnapshot) {
 			return unusableSnapshot{loadErr}
 		}

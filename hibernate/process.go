@@ -1,7 +1,6 @@
 package hibernate
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -20,7 +19,7 @@ func (inst *instance) process(service string, argv []string) (guest.Process, err
 	if err != nil {
 		return guest.Process{}, err
 	}
-	p := guest.Process{Name: "app", Root: app.RootFile, Argv: argv, Dir: cmp.Or(cfg.Workdir, app.Dir), User: cfg.User}
+	p := guest.Process{Name: "app", Root: app.RootFile, Argv: argv, Dir: cfg.Workdir, User: cfg.User}
 	env := map[string]string{}
 	if service == "" {
 		maps.Copy(env, cfg.Env)
@@ -32,7 +31,7 @@ func (inst *instance) process(service string, argv []string) (guest.Process, err
 			return p, app.Mark(app.ErrNotFound, fmt.Errorf("%s has no service named %q", inst.name, service))
 		}
 		s := cfg.Services[i]
-		p.Name, p.Root, p.Dir, p.User = s.Name, s.File(), cmp.Or(s.Workdir, "/"), s.User
+		p.Name, p.Root, p.Dir, p.User = s.Name, s.File(), s.Workdir, s.User
 		maps.Copy(env, vars)
 		maps.Copy(env, s.Env)
 	}

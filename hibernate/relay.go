@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"torpor/internal/wait"
 	"torpor/runtime"
 )
 
@@ -53,7 +54,7 @@ func (r *logRelay) follow(delay time.Duration, settled func()) {
 	go func() {
 		defer close(done)
 		w := &throttled{ctx: ctx, out: r, limit: rate.NewLimiter(logRate, logRate)}
-		for ; pause(ctx, delay) == nil; delay = time.Second {
+		for ; wait.For(ctx, delay) == nil; delay = time.Second {
 			if settled != nil {
 				r.vm.AwaitLull(ctx)
 				settled()

@@ -34,7 +34,7 @@ func (m *Manager) Switch(ctx context.Context, id string, change Change) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(m.needDisk(), m.Catalog.Ping(ctx)); err != nil {
+	if err := errors.Join(m.NeedDisk(), m.Catalog.Ping(ctx)); err != nil {
 		return err
 	}
 	ctx, cancel := m.within(ctx)
@@ -173,6 +173,7 @@ func (o *owned) handDown(ctx context.Context, l *launch, carry []string, pass fu
 			if err := old.vm.Guest().Archive(ctx, app.RootFile, carry, bounded); err != nil {
 				return fmt.Errorf("copying the files to keep: %w", err)
 			}
+			l.image.Deployed = old.opened.Deployed // so that they still count as changed since
 			l.mounted = func(ctx context.Context, inst *instance) error {
 				return inst.vm.Guest().Extract(ctx, app.RootFile, "/", io.NewSectionReader(files, 0, 1<<62))
 			}
@@ -231,7 +232,9 @@ func (o *owned) promote(ctx context.Context, inst *instance, reason string) erro
 	o.reap()
 	ledger := &storage.Ledger{Fence: o.rec.Fence}
 	var err error
-	if o.rec.Release.Generation != "" {
+	if !o.rec.Removed.IsZero() {
+		return app.NoSuchApp(o.rec.Name)
+	} else if o.rec.Release.Generation != "" {
 		if ledger, err = o.ledger(ctx); err != nil {
 			return err
 		}

@@ -21,7 +21,7 @@ func checkpointDue(_ *Manager, e *entry, rec *app.Record) time.Time {
 }
 
 func (m *Manager) scheduledCheckpoint(ctx context.Context, e *entry) error {
-	if err := m.needDisk(); err != nil {
+	if err := m.NeedDisk(); err != nil {
 		return err
 	}
 	return m.with(ctx, e, func(o *owned) error {

@@ -48,7 +48,7 @@ type Scratch struct {
 
 // Scratch boots a VM and mounts its roots.
 func (m *Manager) Scratch(ctx context.Context, spec ScratchSpec) (*Scratch, error) {
-	if err := m.needDisk(); err != nil {
+	if err := m.NeedDisk(); err != nil {
 		return nil, err
 	}
 	img := storage.NewImage(app.Release{Config: app.Config{Memory: spec.Memory, CPUs: spec.CPUs, HugePages: spec.HugePages}})

@@ -25,7 +25,7 @@ func (m *Manager) ReadSeed(ctx context.Context, generation string) (seed app.See
 
 // PutDisk stores an ext4 filesystem of dir's files, as the one file app.RootFile of a manifest.
 func (m *Manager) PutDisk(ctx context.Context, dir string, size app.Size) (seeds.ID, error) {
-	if err := m.needDisk(); err != nil {
+	if err := m.NeedDisk(); err != nil {
 		return "", err
 	}
 	id, err := m.root.PutDisk(ctx, dir, size)
@@ -59,6 +59,12 @@ func (m *Manager) seedImage(ctx context.Context, release app.Release) (*storage.
 		}
 	}
 	return img, nil
+}
+
+// IsBaked reports whether a release can start from its generation's memory.
+func (m *Manager) IsBaked(ctx context.Context, release app.Release) bool {
+	img, err := m.seedImage(ctx, release) // starting it meets the same error
+	return err == nil && img.MarkIn != ""
 }
 
 // storedFile describes a file of a manifest, grown to a size if it is smaller.

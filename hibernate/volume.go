@@ -78,7 +78,7 @@ func (m *Manager) findVolume(ctx context.Context, id, name string) (app.Volume, 
 // changeVolume boots the app again, on the same disks but for what edit does to the new image
 // beforehand. The volume is inherited only if keep is set. What it was becomes a checkpoint.
 func (m *Manager) changeVolume(ctx context.Context, id string, v app.Volume, why string, keep bool, edit func(*storage.Image)) error {
-	if err := m.needDisk(); err != nil {
+	if err := m.NeedDisk(); err != nil {
 		return err
 	}
 	return m.own(ctx, id, func(ctx context.Context, o *owned) error {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 const burstGroup = "burst"
@@ -38,5 +39,5 @@ func hibernateAll(ctx context.Context, apps []subject) error {
 	if err := inParallel(len(apps), copiesAtOnce, func(i int) error { return apps[i].sleep(ctx, app.Hibernated) }); err != nil {
 		return err
 	}
-	return pause(ctx, 3*settling)
+	return wait.For(ctx, 3*settling)
 }

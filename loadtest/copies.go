@@ -14,6 +14,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/wait"
 )
 
 const (
@@ -46,7 +47,7 @@ func (s subject) wake(ctx context.Context, from string) (sample, error) {
 	if err := s.sleep(ctx, app.State(from)); err != nil {
 		return sample{}, err
 	}
-	if err := pause(ctx, settling); err != nil {
+	if err := wait.For(ctx, settling); err != nil {
 		return sample{}, err
 	}
 	return s.wakeAsleep(ctx, from)

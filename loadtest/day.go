@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 const (
@@ -62,7 +63,7 @@ func (r *run) day(ctx context.Context, apps []subject) error {
 	speed := float64(dayLength) / float64(r.Duration)
 	if err := inParallel(len(apps), len(apps), func(i int) error {
 		for n, at := range plan[i] {
-			if err := pause(ctx, time.Duration(float64(at)/speed)-time.Since(start)); err != nil {
+			if err := wait.For(ctx, time.Duration(float64(at)/speed)-time.Since(start)); err != nil {
 				return err
 			}
 			s, err := apps[i].get(ctx)

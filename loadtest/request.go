@@ -89,14 +89,3 @@ func parseStages(serverTiming string) (stages []app.Stage) {
 	}
 	return stages
 }
-
-// pause waits, or returns the reason why ctx ended.
-func pause(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return context.Cause(ctx)
-}

@@ -8,6 +8,7 @@ import (
 
 	"torpor/app"
 	"torpor/gateway/api/client"
+	"torpor/internal/wait"
 )
 
 const steadyGroup = "steady"
@@ -35,7 +36,7 @@ func (r *run) atFixedRate(ctx context.Context, url string) error {
 	name, places, start := fmt.Sprintf("%d a second", r.Rate), make(chan struct{}, maxInFlight), time.Now()
 	for i := range r.steadyRequests() {
 		due := start.Add(time.Duration(i) * time.Second / time.Duration(r.Rate))
-		if pause(ctx, time.Until(due)) != nil {
+		if wait.For(ctx, time.Until(due)) != nil {
 			break
 		}
 		select {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 const (
@@ -26,7 +27,7 @@ func (r *run) wakes(ctx context.Context, apps []subject) error {
 			if !slices.Contains(r.States, from) || from == app.FromBoot && round%roundsPerBoot != 0 {
 				continue
 			}
-			if err := pause(ctx, settling); err != nil {
+			if err := wait.For(ctx, settling); err != nil {
 				return err
 			}
 			woken, err := s.wake(ctx, from)

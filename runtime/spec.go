@@ -27,6 +27,8 @@ type Spec struct {
 	Allow     []netip.AddrPort // private addresses that the guest may reach
 	Streaming bool             // the memory's base is not wholly on local disk
 	Console   io.Writer        // may be nil
+	// Loading, if set, is called when a restore has stopped waiting for its turn.
+	Loading func()
 }
 
 func (s Spec) validate() error {

@@ -63,6 +63,9 @@ func (h *Host) Restore(ctx context.Context, spec Spec, snap *Snapshot) (*VM, err
 }
 
 func (h *Host) restore(ctx context.Context, spec Spec, snap *Snapshot) (*VM, error) {
+	if spec.Loading != nil {
+		spec.Loading()
+	}
 	// A pooled VMM may have died, or be dying, for reasons of its own. Only a new one's failure
 	// says anything about the snapshot.
 	if c := h.pool.take(spec.shape()); c != nil {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"torpor/internal/wait"
 )
 
 // Report is the outcome of Verify or GC.
@@ -40,7 +42,7 @@ func (s *Store) GC(ctx context.Context) (Report, error) {
 
 // RunGC collects about once an hour until ctx ends, unless another node has done so.
 func (s *Store) RunGC(ctx context.Context) {
-	for sleep(ctx, gcInterval/12+rand.N(gcInterval/6)) && s.life.Err() == nil {
+	for wait.For(ctx, gcInterval/12+rand.N(gcInterval/6)) == nil && s.life.Err() == nil {
 		if l, _, err := s.readLedger(ctx); err == nil && time.Since(l.Collected) < gcInterval {
 			continue
 		}

@@ -13,6 +13,7 @@ import (
 
 	"torpor/internal/check"
 	"torpor/internal/testenv"
+	"torpor/internal/wait"
 )
 
 // hooked calls before ahead of each operation, which it may fail.
@@ -268,7 +269,7 @@ func TestGC_RunsBesideWritersOnOtherNodes(t *testing.T) {
 		for range 2 {
 			s := at.open(t)
 			collectors.Go(func() {
-				for sleep(ctx, 5*time.Millisecond) {
+				for wait.For(ctx, 5*time.Millisecond) == nil {
 					if _, err := s.GC(ctx); err != nil && ctx.Err() == nil {
 						t.Error(err)
 					}

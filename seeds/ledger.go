@@ -6,6 +6,8 @@ import (
 	"errors"
 	mathrand "math/rand/v2"
 	"time"
+
+	"torpor/internal/wait"
 )
 
 // ledger is where writers and gc meet. It changes only by compare-and-swap, so an object is either
@@ -46,7 +48,7 @@ func (s *Store) updateLedger(ctx context.Context, change func(*ledger) error) er
 		if _, err = swapDocument(ctx, s, ledgerName, l, version); !errors.Is(err, ErrConflict) {
 			return err
 		}
-		if !sleep(ctx, mathrand.N(pause)) {
+		if wait.For(ctx, mathrand.N(pause)) != nil {
 			return ctx.Err()
 		}
 	}

@@ -75,15 +75,6 @@ func (m *Manifest) Size(name string) (int64, bool) {
 	return 0, false
 }
 
-// Names lists the files in the order in which they were Put.
-func (m *Manifest) Names() []string {
-	names := make([]string, len(m.files))
-	for i, f := range m.files {
-		names[i] = f.name
-	}
-	return names
-}
-
 // StoredBytes is what a download of the whole image costs, shared chunks included.
 func (m *Manifest) StoredBytes() int64 {
 	n := int64(m.encoded)

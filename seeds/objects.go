@@ -10,6 +10,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"torpor/internal/wait"
+
 	"golang.org/x/sync/errgroup"
 )
 
@@ -75,7 +77,7 @@ func (s *Store) repeat(ctx context.Context, limit time.Duration, attempt func() 
 				return err
 			}
 		}
-		if !sleep(ctx, pause/2+rand.N(pause)) {
+		if wait.For(ctx, pause/2+rand.N(pause)) != nil {
 			return fmt.Errorf("%w (gave up: %w)", err, ctx.Err())
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"torpor/internal/wait"
+
 	"golang.org/x/sync/errgroup"
 )
 
@@ -87,7 +89,7 @@ func (m *Manifest) hotAmong(chunks map[*chunk]bool) map[*chunk]bool {
 func (s *Store) yield(ctx context.Context, lull, patience time.Duration) {
 	for start := time.Now(); time.Since(start) < patience; {
 		last := s.fetcher.lastDemand.Load()
-		if s.fetcher.demands.Load() == 0 && (last == nil || time.Since(*last) >= lull) || !sleep(ctx, 5*time.Millisecond) {
+		if s.fetcher.demands.Load() == 0 && (last == nil || time.Since(*last) >= lull) || wait.For(ctx, 5*time.Millisecond) != nil {
 			return
 		}
 	}

@@ -143,3 +143,22 @@ func (s *Store) refNames(ctx context.Context, prefix string, stray func(error) e
 	slices.Sort(names)
 	return names, nil
 }
+
+// UpdateRef changes a ref, and starts again if another writer came first. change gets a ref with
+// no Version if there is none, and returns nil to leave it as it is.
+func (s *Store) UpdateRef(ctx context.Context, name string, change func(Ref) (*Ref, error)) error {
+	for {
+		current, err := s.Ref(ctx, name)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		next, err := change(current)
+		if err != nil || next == nil {
+			return err
+		}
+		next.Version = current.Version
+		if _, err := s.SwapRef(ctx, name, *next); !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"torpor/internal/wait"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -154,17 +156,7 @@ func (s *Store) Remote() bool { return strings.HasPrefix(s.config.Location, "s3:
 func (s *Store) Evict(bytes int64) int64 { return s.cache.evict(bytes, false) }
 
 func every(ctx context.Context, interval time.Duration, do func()) {
-	for sleep(ctx, interval) {
+	for wait.For(ctx, interval) == nil {
 		do()
-	}
-}
-
-// sleep reports whether ctx lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

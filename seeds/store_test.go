@@ -37,8 +37,8 @@ func TestPut_KeepsFilesAndMeta(t *testing.T) {
 		m, err := other.Manifest(t.Context(), id)
 		check.OK(t, err)
 		size, _ := m.Size("f")
-		if string(m.Meta) != "meta" || !slices.Equal(m.Names(), []string{"f", "empty"}) || size != int64(len(content)) || m.Keep[0] != kept {
-			t.Errorf("manifest: %q %v %d %v", m.Meta, m.Names(), size, m.Keep)
+		if string(m.Meta) != "meta" || m.file("empty") == nil || size != int64(len(content)) || m.Keep[0] != kept {
+			t.Errorf("manifest: %q %d %v", m.Meta, size, m.Keep)
 		}
 		if other.Cached(id) {
 			t.Error("cached on a node that has not read it")

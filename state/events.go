@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"torpor/app"
+	"torpor/internal/wait"
 )
 
 const (
@@ -82,7 +83,7 @@ func (c *Catalog) sendEvents(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-c.events.added:
-			if pause(ctx, 250*time.Millisecond) {
+			if wait.For(ctx, 250*time.Millisecond) == nil {
 				_ = c.flushEvents(context.WithoutCancel(ctx)) // a failed batch is queued again
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"torpor/internal/wait"
+
 	"github.com/redis/go-redis/v9"
 )
 
@@ -26,7 +28,7 @@ func (c *Catalog) follow(ctx context.Context) {
 			c.log.Info("Redis is back")
 		}
 		if failing = err != nil; failing {
-			pause(ctx, 200*time.Millisecond)
+			_ = wait.For(ctx, 200*time.Millisecond) // the loop sees that ctx has ended
 		}
 	}
 }

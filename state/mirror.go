@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"torpor/internal/wait"
+
 	"github.com/redis/go-redis/v9"
 )
 
@@ -68,7 +70,7 @@ func (c *Catalog) readMirror(ctx context.Context) ([]entry, error) {
 // maintain retries what the mirror missed, and drops old tombstones. Both can wait for the
 // next round if they fail.
 func (c *Catalog) maintain(ctx context.Context) {
-	for pause(ctx, 5*time.Second) {
+	for wait.For(ctx, 5*time.Second) == nil {
 		if c.FlushMirror(ctx) == nil {
 			c.dropTombstones(ctx)
 		}

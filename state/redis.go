@@ -13,6 +13,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"torpor/internal/wait"
 )
 
 // Redis is a redis-server child that listens on a unix socket only, fsyncs every write, is
@@ -104,7 +106,7 @@ func (r *Redis) supervise(ctx context.Context, binary string, exits chan<- error
 		case exits <- err:
 		default:
 		}
-		if pause(ctx, 200*time.Millisecond) {
+		if wait.For(ctx, 200*time.Millisecond) == nil {
 			r.log.Warn("restarting Redis", "error", err)
 		}
 	}

@@ -118,7 +118,7 @@ func TestHandler_RecordsFaultsInOrderAndPrefetchesThem(t *testing.T) {
 	cfg.Hot = append(cfg.Hot, Extent{-mib, 5}, Extent{100 * mib, mib}) // from a damaged snapshot
 	second := startVMM(t, oneRegion(cfg.Size))
 	h = second.serve(t, cfg)
-	<-h.Prefetched()
+	<-h.fetched
 	cfg.Hot = h.WorkingSet()
 	ok(h.Close()) // from here on, a page that is not there reads as zeros
 	second.wantContent(t, source, used...)
@@ -140,7 +140,7 @@ func TestHandler_ServesFaultsWhileThePrefetchIsStuck(t *testing.T) {
 
 	v.do(order{Remove: []Extent{{mib, smallPage}}})
 	close(release)
-	<-h.Prefetched()
+	<-h.fetched
 	v.wantContent(t, make([]byte, 2*mib), Extent{mib, smallPage})
 }
 

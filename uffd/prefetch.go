@@ -12,9 +12,6 @@ const (
 	maxFetchers   = 4
 )
 
-// Prefetched is closed when the prefetch of Config.Hot has ended.
-func (h *Handler) Prefetched() <-chan struct{} { return h.fetched }
-
 // WorkingSet lists what has been installed, by prefetch or for a fault, in that order. It
 // is the next wake's Config.Hot.
 func (h *Handler) WorkingSet() []Extent {

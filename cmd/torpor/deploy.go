@@ -27,8 +27,8 @@ func deployCommand() *cobra.Command {
 		Long: `Deploy a directory, a git URL with an optional #REF, or one function file, and print its URL.
 
 The app gets a new root disk, and keeps its volumes and variables. The old release serves
-until the new one is healthy. Without --name, an app that came from another repository or
-directory is not replaced.`,
+until the new one is healthy; with volumes, requests wait. Without --name, an app that came
+from another repository or directory is not replaced.`,
 		Example: `torpor deploy
 torpor deploy ./shop --env-file .env
 torpor deploy --preview pr-42 --ttl 72h`,
@@ -56,13 +56,13 @@ torpor deploy --preview pr-42 --ttl 72h`,
 			return client.App{}, err
 		}
 		template, err := source.Prepare(ctx, source.Options{
-			Path: cmp.Or(optional(args, 0), "."), BuildArgs: req.BuildArgs, BuildSecrets: req.BuildSecrets, Progress: os.Stderr,
+			Path: cmp.Or(optional(args, 0), "."), BuildArgs: req.BuildArgs, BuildSecrets: req.BuildSecrets, EnvFiles: f.envFiles, Progress: os.Stderr,
 		})
 		if err != nil {
 			return client.App{}, err
 		}
 		defer template.Close()
-		return c.Deploy(ctx, template, req, os.Stderr)
+		return c.Deploy(ctx, template, req, tame(os.Stderr))
 	})
 }
 

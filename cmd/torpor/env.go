@@ -26,14 +26,14 @@ func envCommand() *cobra.Command {
 		} else if len(env) == 0 {
 			return client.App{}, errors.New("there is nothing to set: give KEY=VALUE or --env-file")
 		}
-		return c.ChangeEnv(ctx, args[0], client.EnvChange{Set: env, Previews: previews}, os.Stderr)
+		return c.ChangeEnv(ctx, args[0], client.EnvChange{Set: env, Previews: previews}, tame(os.Stderr))
 	})
 	unset := calling(&cobra.Command{
 		Use:     "unset APP KEY...",
 		Short:   "Remove variables, and restart the app without them",
 		Example: "torpor env unset shop LOG_LEVEL",
 	}, showState, func(ctx context.Context, c *client.Client, args []string) (client.App, error) {
-		return c.ChangeEnv(ctx, args[0], client.EnvChange{Unset: args[1:], Previews: previews}, os.Stderr)
+		return c.ChangeEnv(ctx, args[0], client.EnvChange{Unset: args[1:], Previews: previews}, tame(os.Stderr))
 	})
 	list := calling(&cobra.Command{
 		Use:     "list APP",

@@ -30,7 +30,7 @@ func logsCommand() *cobra.Command {
 	tail := cmd.Flags().IntP("tail", "n", 0, "start with the last `N` lines (default: all that are kept)")
 	return withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
 		if !wantsJSON(cmd) {
-			return c.Logs(ctx, args[0], *tail, *follow, os.Stdout)
+			return c.Logs(ctx, args[0], *tail, *follow, tame(os.Stdout))
 		}
 		r, w := io.Pipe()
 		go func() { w.CloseWithError(c.Logs(ctx, args[0], *tail, *follow, w)) }()

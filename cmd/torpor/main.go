@@ -18,7 +18,7 @@ func main() {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
 	} else if err != nil {
-		fmt.Fprintln(os.Stderr, "torpor:", err)
+		fmt.Fprintln(tame(os.Stderr), "torpor:", err)
 		os.Exit(1)
 	}
 }

@@ -17,6 +17,6 @@ func rollbackCommand() *cobra.Command {
 		Short:   "Go back to the release before, or to a generation; volumes stay as they are",
 		Example: "torpor rollback shop\ntorpor rollback shop 3fa9c1",
 	}, show, func(ctx context.Context, c *client.Client, args []string) (client.App, error) {
-		return c.Rollback(ctx, args[0], optional(args, 1), os.Stderr)
+		return c.Rollback(ctx, args[0], optional(args, 1), tame(os.Stderr))
 	})
 }

@@ -30,7 +30,7 @@ func volumeCommand() *cobra.Command {
 		exportCommand(),
 		calling(&cobra.Command{
 			Use:     "import APP VOLUME [FILE]",
-			Short:   "Put the files of a tar, or of standard input, in a volume",
+			Short:   "Replace a volume's files with those of a tar, or of standard input",
 			Example: "torpor volume import shop data data.tar",
 		}, showVolumes, importVolume),
 		calling(&cobra.Command{

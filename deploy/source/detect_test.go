@@ -33,6 +33,8 @@ func TestDetect_SaysWhatItChose(t *testing.T) {
 		{files{"go.mod": "module shop", "cmd/web/main.go": "package main\nfunc main() {}"}, `Go command = ["./bin/web"]`, "bin/web cmd/web/main.go go.mod"},
 		{files{"index.html": "", ".htpasswd": "", "a/.secret/x": "", ".well-known/security.txt": "", ".well-known/.x": "", "torpor.toml": ""}, "a static site", ".well-known/security.txt index.html"},
 		{files{"dist/index.html": "", "dist/.x": "", "src/a": "", ".gitignore": "dist"}, `"/app/dist"]`, "dist/index.html"},
+		{files{"public/index.html": "", "public/backup.sql": "", ".gitignore": "*.sql"}, `"/app/public"]`, "public/index.html"},
+		{files{"dist/index.html": "", "dist/a.js": "", ".gitignore": "dist/*"}, `"/app/dist"]`, "dist/a.js dist/index.html"},
 		{files{"torpor.toml": `command = ["./server"]`, "server": "#!", "go.mod": "", ".gitignore": "server\n.gitignore"}, "", "go.mod server"},
 	} {
 		var said bytes.Buffer
@@ -41,6 +43,12 @@ func TestDetect_SaysWhatItChose(t *testing.T) {
 			t.Errorf("said %s\nwant %s\nuploads %s", got, c.says, names(plan))
 		}
 	}
+}
+
+func TestAnEnvFileIsNotUploaded(t *testing.T) {
+	dir := files{"index.html": "", "conf/prod[1].env": "KEY=secret"}.write(t, t.TempDir())
+	t.Chdir(dir)
+	check.Equal(t, "the upload", names(prepare(t, Options{EnvFiles: []string{"conf/prod[1].env", "../elsewhere"}}).Plan()), "index.html")
 }
 
 func TestDetect_SaysWhatIsMissing(t *testing.T) {

@@ -44,7 +44,9 @@ func (t *Template) buildDockerfile(ctx context.Context) (string, error) {
 	for _, name := range slices.Sorted(maps.Keys(t.options.BuildArgs)) {
 		args = append(args, "--build-arg", name+"="+t.options.BuildArgs[name])
 	}
-	var env []string // a command line is there for every user to read
+	// Docker's older builder would not read the ignore file. Secrets go here too: a command line
+	// is there for every user to read.
+	env := []string{"DOCKER_BUILDKIT=1"}
 	for name, value := range t.options.BuildSecrets {
 		variable := fmt.Sprintf("TORPOR_BUILD_SECRET_%d", len(env))
 		env = append(env, variable+"="+value)
@@ -83,7 +85,7 @@ func (t *Template) stageDockerfile() (string, error) {
 			return "", err
 		}
 	}
-	ignored += "\n**/" + strings.Join(neverUploaded, "\n**/") + "\n"
+	ignored += "\n**/" + strings.Join(neverUploaded, "\n**/") + "\n" + strings.Join(t.neverUploadedHere(), "\n") + "\n"
 	staged := filepath.Join(t.temp, "Dockerfile")
 	return staged, errors.Join(os.WriteFile(staged, content, 0o600), os.WriteFile(staged+".dockerignore", []byte(ignored), 0o600))
 }

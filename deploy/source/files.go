@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -21,6 +22,18 @@ import (
 
 // neverUploaded holds history and secrets, at any depth, whatever `include` says.
 var neverUploaded = []string{".git", ".env", ".env*.local"}
+
+// neverUploadedHere returns patterns for the env files that are in the template.
+func (t *Template) neverUploadedHere() (patterns []string) {
+	for _, file := range t.options.EnvFiles {
+		absolute, _ := filepath.Abs(file)
+		resolved, _ := filepath.EvalSymlinks(absolute) // a pipe has no path, and is in no template
+		if name, err := filepath.Rel(t.dir, resolved); err == nil && filepath.IsLocal(name) {
+			patterns = append(patterns, "/"+literal(name))
+		}
+	}
+	return patterns
+}
 
 // walker lists the files of a template that are uploaded.
 type walker struct {
@@ -46,19 +59,12 @@ func (t *Template) listFiles(ctx context.Context) error {
 	if t.plan.Config.Dockerfile != "" {
 		return nil // the image has the files
 	}
-	w := &walker{
-		Template: t, files: map[string]File{}, stamps: map[string]stamp{}, tracked: map[string]bool{},
-		never: parseRules(nil, neverUploaded...), omitted: parseRules(nil, t.omit...),
-	}
-	for _, pattern := range t.plan.Config.Include {
-		w.include = append(w.include, parseRules(nil, "/"+strings.TrimPrefix(path.Clean(pattern), "/"))...)
-	}
 	start := time.Now()
-	inherited, err := w.readIgnoreFiles(ctx)
-	if err != nil {
-		return err
+	w, err := t.walkWith(ctx, t.plan.Config.Include)
+	if err == nil && w.ignoresSite() {
+		w, err = t.walkWith(ctx, append(t.plan.Config.Include, literal(t.site)))
 	}
-	if err := w.walk(ctx, nil, verdict{gitignore: inherited}); err != nil {
+	if err != nil {
 		return err
 	}
 	for name := range t.generated {
@@ -68,6 +74,28 @@ func (t *Template) listFiles(ctx context.Context) error {
 	}
 	t.plan.Files = slices.SortedFunc(maps.Values(w.files), func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	return t.hashFiles(ctx, w.stamps, start)
+}
+
+func (t *Template) walkWith(ctx context.Context, include []string) (*walker, error) {
+	w := &walker{
+		Template: t, files: map[string]File{}, stamps: map[string]stamp{}, tracked: map[string]bool{},
+		never: parseRules(nil, slices.Concat(neverUploaded, t.neverUploadedHere())...), omitted: parseRules(nil, t.omit...),
+	}
+	for _, pattern := range include {
+		w.include = append(w.include, parseRules(nil, "/"+strings.TrimPrefix(path.Clean(pattern), "/"))...)
+	}
+	inherited, err := w.readIgnoreFiles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.walk(ctx, nil, verdict{gitignore: inherited})
+}
+
+// ignoresSite tells a static site that is a build's output, and so is wanted whole, from one in
+// which only some files are ignored.
+func (w *walker) ignoresSite() bool {
+	index := path.Join(w.site, "index.html")
+	return w.site != "" && w.files[cmp.Or(w.first(index), w.site)].Path == ""
 }
 
 // readIgnoreFiles reads .dockerignore, and returns the rules of the repository above the template.

@@ -49,6 +49,7 @@ func (t *Template) node() error {
 		t.defaultCommand(app.Command{"node", main})
 	}
 	if !hasBase(c) {
+		t.defaultEnv("PATH", app.Dir+"/node_modules/.bin:"+SearchPath)
 		c.Packages = []string{"nodejs"}
 		if len(c.Build) > 0 || strings.Contains(strings.Join(c.Command, " ")+c.Release, "np") {
 			c.Packages = append(c.Packages, "npm")

@@ -39,7 +39,7 @@ func (t *Template) serveStatic() error {
 	if dir == "." {
 		prefix = ""
 	} else {
-		c.Include = append(c.Include, literal(dir))
+		t.site = dir
 	}
 	t.keep = func(name string) bool {
 		inside, ok := strings.CutPrefix(name, prefix)

@@ -21,7 +21,9 @@ type Options struct {
 	Path string
 	// BuildArgs and BuildSecrets are for a Dockerfile; `build` steps get a Request's.
 	BuildArgs, BuildSecrets map[string]string
-	Progress                io.Writer
+	// EnvFiles hold secrets, and are left out if they are in the template.
+	EnvFiles []string
+	Progress io.Writer
 }
 
 // Template is a prepared source. It must be closed.
@@ -34,6 +36,7 @@ type Template struct {
 
 	// What detection and the images decided about the upload.
 	omit      []string               // gitignore patterns
+	site      string                 // the directory of a static site
 	keep      func(name string) bool // nil keeps all
 	generated map[string]string      // name in the template -> file in temp
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,8 +50,10 @@ func (d Dir) openLocal(ctx context.Context, img *Image) (*Files, error) {
 func (d Dir) open(ctx context.Context, img *Image, wanted func(string, File) bool) (*Files, error) {
 	fs := &Files{dir: d, Image: img, open: map[string]*overlay.File{}}
 	fs.ctx, fs.cancel = context.WithCancel(context.Background())
-	for name, f := range img.Files {
-		if !wanted(name, f) {
+	// Memory comes last. With the wrong store or a missing disk, it must not be given up for lost.
+	for _, name := range append(slices.Collect(maps.Keys(img.WithoutMemory().Files)), app.MemoryFile) {
+		f, has := img.Files[name]
+		if !has || !wanted(name, f) {
 			continue
 		}
 		if err := fs.openFile(ctx, name, f); err != nil {

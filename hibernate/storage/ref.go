@@ -70,36 +70,21 @@ func (c *Checkpoint) InStore() *Checkpoint {
 
 // Publish replaces the app's ref. It fails with seeds.ErrFenced if a later owner has written it.
 func (d Dir) Publish(ctx context.Context, next Ref) error {
-	return d.swapRef(ctx, func(seeds.Ref) (seeds.Ref, bool) { return next.ref, true })
-}
-
-func (d Dir) swapRef(ctx context.Context, change func(seeds.Ref) (next seeds.Ref, changed bool)) error {
-	for {
-		current, err := d.store.Ref(ctx, d.refName())
-		if err != nil && !errors.Is(err, seeds.ErrNotFound) {
-			return err
-		}
-		next, changed := change(current)
-		if !changed {
-			return nil
-		}
-		next.Version = current.Version
-		if _, err := d.store.SwapRef(ctx, d.refName(), next); !errors.Is(err, seeds.ErrConflict) {
-			return err
-		}
-	}
+	return d.store.UpdateRef(ctx, d.refName(), func(seeds.Ref) (*seeds.Ref, error) { return &next.ref, nil })
 }
 
 // Protect adds what an image needs from the store to what the app's ref keeps. It comes before
 // the commit of an image whose bases nothing else names, since Publish may fail for long.
 func (d Dir) Protect(ctx context.Context, img *Image) error {
-	if len(distinct(img.manifests())) == 1 { // the generation, which the app's record keeps
+	if slices.Equal(distinct(img.manifests()), []seeds.ID{seeds.ID(img.Release.Generation)}) { // the app's record keeps that
 		return nil
 	}
-	return d.swapRef(ctx, func(ref seeds.Ref) (seeds.Ref, bool) {
+	return d.store.UpdateRef(ctx, d.refName(), func(ref seeds.Ref) (*seeds.Ref, error) {
 		kept := len(ref.Keep)
-		ref.Keep = distinct(append(ref.Keep, img.manifests()...))
-		return ref, len(ref.Keep) != kept
+		if ref.Keep = distinct(append(ref.Keep, img.manifests()...)); len(ref.Keep) == kept {
+			return nil, nil
+		}
+		return &ref, nil
 	})
 }
 

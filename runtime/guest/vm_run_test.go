@@ -84,8 +84,8 @@ func TestRun(t *testing.T) {
 	})
 
 	t.Run("RootHasWhatAContainerHas", func(t *testing.T) {
-		check.OK(t, m.Identify(deadline(t), "a-longer-name", "http://a-longer-name.test"))
-		check.OK(t, m.Identify(deadline(t), "shop", "http://shop.test"))
+		check.OK(t, m.WakeAs(deadline(t), false, "a-longer-name", "http://a-longer-name.test"))
+		check.OK(t, m.WakeAs(deadline(t), false, "shop", "http://shop.test"))
 		m.expect(t, `echo $(hostname) $(cat /run/torpor/app) $(cat /run/torpor/url) $(hostname -i) $(ulimit -n) $(cut -d" " -f19 /proc/self/stat)`, "shop shop http://shop.test "+guest.Address+" 65536 0")
 		m.expect(t, "cat /etc/resolv.conf; grep -c localhost /etc/hosts; ls -d /sys/kernel", "nameserver "+guest.Gateway+"\n2\n/sys/kernel")
 	})

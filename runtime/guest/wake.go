@@ -24,18 +24,13 @@ func (c *Client) Wake(ctx context.Context, resetOutbound bool) error {
 	return err
 }
 
-// WakeAs is Wake and Identify, for little more than the cost of Wake.
+// WakeAs is Wake that also sets the host name, and /run/torpor/app and /run/torpor/url in every root.
 func (c *Client) WakeAs(ctx context.Context, resetOutbound bool, name, url string) error {
 	id, err := identity(name, url)
 	if err == nil {
 		_, err = c.order(ctx, wakeTask(resetOutbound), id)
 	}
 	return err
-}
-
-// Identify sets the host name, and /run/torpor/app and /run/torpor/url in every root.
-func (c *Client) Identify(ctx context.Context, name, url string) error {
-	return c.WakeAs(ctx, false, name, url)
 }
 
 func identity(name, url string) (*wire.Identity, error) {

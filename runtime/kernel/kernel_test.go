@@ -25,8 +25,8 @@ func TestSetupWithoutMmdebstrapSaysSoAndLeavesNothing(t *testing.T) {
 	t.Setenv("TORPOR_CACHE", t.TempDir())
 	t.Setenv("PATH", "")
 	err := Setup(t.Context(), io.Discard)
-	if left, _ := os.ReadDir(CacheDir()); err == nil || !strings.Contains(err.Error(), "apt-get install mmdebstrap") || len(left) != 1 {
-		t.Errorf("got %v, and beside the lock %v", err, left)
+	if left, _ := os.ReadDir(CacheDir()); err == nil || !strings.Contains(err.Error(), "apt-get install mmdebstrap") || len(left) != 0 {
+		t.Errorf("got %v, and left %v", err, left)
 	}
 }
 

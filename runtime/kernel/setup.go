@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"torpor/internal/wait"
 )
 
 // The files of the cache's kernel directory. The number is the version of that layout.
@@ -86,7 +86,7 @@ func fetch(ctx context.Context, dir string, progress io.Writer) error {
 	if progress == nil {
 		progress = io.Discard
 	}
-	locked, err := lock(ctx)
+	locked, err := wait.LockDir(ctx, CacheDir())
 	if err != nil {
 		return fmt.Errorf("lock the cache (run as root, or set TORPOR_CACHE to a directory of yours): %w", err)
 	}
@@ -109,28 +109,6 @@ func fetch(ctx context.Context, dir string, progress io.Writer) error {
 		return fmt.Errorf("unpack the guest kernel: %w", err)
 	}
 	return os.Rename(out, dir)
-}
-
-// lock waits until no other process is setting the cache up.
-func lock(ctx context.Context) (*os.File, error) {
-	if err := os.MkdirAll(CacheDir(), 0o755); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(firstKernelDir()+".lock", os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			return file, nil
-		}
-		if !errors.Is(err, unix.EWOULDBLOCK) || ctx.Err() != nil {
-			file.Close()
-			return nil, cmp.Or(ctx.Err(), err)
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
 }
 
 // collect copies what guests need out of a tree of unpacked packages.
