@@ -121,6 +121,9 @@ func TestDashboardShowsAndOperatesApps(t *testing.T) {
 }
 
 func TestDashboardFindsOneOfTenThousandAppsByKeyboard(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts no VM, and a short run is for trying a VMM")
+	}
 	redis := strings.Replace(statetest.Redis(t).URL(), "/self/", fmt.Sprintf("/%d/", os.Getpid()), 1)
 	// The catalog's stored format, in one write: ten thousand durable creations would take minutes.
 	entries := map[string]string{}

@@ -178,9 +178,12 @@ func TestWaking(t *testing.T) {
 		}
 	})
 
-	run("200 sleeps keep memory and files exact, in the same space", func(t *testing.T, s *torportest.Server) {
+	run("many sleeps keep memory and files exact, in the same space", func(t *testing.T, s *torportest.Server) {
 		var early int64
-		const rounds = 200
+		rounds := 200
+		if testing.Short() {
+			rounds = 30
+		}
 		for i := range rounds {
 			if i > 0 {
 				s.Expect("a", "/files/app/last", strconv.Itoa(i-1))
