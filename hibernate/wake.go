@@ -64,7 +64,7 @@ func (o *owned) resume(ctx context.Context, inst *instance, clock *stopwatch) (*
 			o.event("snapshot-unusable", "the paused VM did not go on: "+err.Error())
 		}
 		o.drop()
-		return nil, nil //nolint:nilerr // another VM answers the visit
+		return nil, nil
 	}
 	return inst, nil
 }
