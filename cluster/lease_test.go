@@ -24,11 +24,16 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 const testLease = 2 * time.Second
 
-func leaseConfig(t *testing.T, url, name, address string) LeaseConfig {
-	// One slow fsync, on a disk that other tests are filling, would outlast so short a lease.
+// quickRedis does not fsync: a slow one, on a disk that other tests are filling, would outlast so short a lease.
+func quickRedis(t *testing.T) (url string) {
+	url = statetest.Redis(t).URL()
 	conn := redis.NewClient(check.Get(redis.ParseURL(url))(t))
 	defer conn.Close()
 	check.OK(t, conn.ConfigSet(t.Context(), "appendfsync", "no").Err())
+	return url
+}
+
+func leaseConfig(t *testing.T, url, name, address string) LeaseConfig {
 	return LeaseConfig{Name: name, Address: address, Dir: t.TempDir(), Time: testLease, Catalog: statetest.Open(t, url, nil), Log: slog.New(slog.DiscardHandler)}
 }
 
@@ -54,7 +59,7 @@ func TestServersThatCannotShareARedisAreRefused(t *testing.T) {
 		{"", "b", "y:1", "--peer-listen"},
 		{"x:1", "b", "", "--peer-listen"},
 	} {
-		url := statetest.Redis(t).URL()
+		url := quickRedis(t)
 		first := acquire(t, leaseConfig(t, url, "a", c.first))
 		second := leaseConfig(t, url, c.name, c.second)
 		if _, err := Acquire(t.Context(), second); err == nil || !strings.Contains(err.Error(), c.fix) {
@@ -67,7 +72,7 @@ func TestServersThatCannotShareARedisAreRefused(t *testing.T) {
 
 func TestOnlyAnotherDirectoryWaitsForADeadServersLease(t *testing.T) {
 	t.Parallel()
-	url := statetest.Redis(t).URL()
+	url := quickRedis(t)
 	cfg := leaseConfig(t, url, "a", "x:1")
 	cfg.Time = time.Hour
 	halt(acquire(t, cfg))
@@ -107,7 +112,7 @@ func pair(t *testing.T, url string) (owner, taker *Lease, id string) {
 
 func TestAnEmptiedRedisDoesNotEndALeaseEarly(t *testing.T) {
 	t.Parallel()
-	owner, taker, id := pair(t, statetest.Redis(t).URL())
+	owner, taker, id := pair(t, quickRedis(t))
 	if _, err := taker.Catalog.TakeOver(t.Context(), id, "b", func(*app.Record) error { return nil }); !errors.Is(err, state.ErrLeased) {
 		t.Errorf("a takeover from a live node gave %v", err)
 	}
@@ -125,7 +130,7 @@ func TestAnEmptiedRedisDoesNotEndALeaseEarly(t *testing.T) {
 
 func TestALapsedNodeWaitsForTakeoversThatRedisMayHaveLost(t *testing.T) {
 	t.Parallel()
-	owner, _, _ := pair(t, statetest.Redis(t).URL())
+	owner, _, _ := pair(t, quickRedis(t))
 	halt(owner)
 	testenv.Eventually(t, "the lease has lapsed", func() bool { return owner.Err() != nil })
 	emptied := time.Now()

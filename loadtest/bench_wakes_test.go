@@ -117,7 +117,10 @@ func (r *rig) wakeRound(c *contender, round int) {
 	}
 	if c.gvisor != nil {
 		for _, series := range []string{gvisorRestore, gvisorPooled} {
-			r.keep(c.name, series, r.counted("gVisor "+c.name, c.gvisor.restore(series == gvisorPooled)))
+			first, err := c.gvisor.restore(series == gvisorPooled)
+			if r.add(c.name, series, r.counted("gVisor "+c.name, first), err); err != nil {
+				delete(r.counts, "gVisor "+c.name)
+			}
 			r.keep(c.name, gvisorCheckpoint, c.gvisor.checkpoint())
 		}
 		r.keep(c.name, qemuRestore, r.counted("QEMU "+c.name, c.qemu.restore()))
@@ -213,6 +216,7 @@ func (r *rig) wakeTargets(all []*contender) *table {
 		tb.judge(label+"the same", quotient(wake, best), "never above 1", wake <= best)
 		tb.ratio(label+"paused ÷ gVisor's restore", p50(fromPaused), peer, 0.1)
 		tb.ratio(label+"hibernate ÷ gVisor's checkpoint", p50(hibernating), p50(gvisorCheckpoint), 0.5)
+		tb.info(label+"gVisor's failed first requests, which are not timed", fmt.Sprint(r.result(c.name, gvisorRestore).Failed+r.result(c.name, gvisorPooled).Failed))
 		tb.info(label+"gVisor's fastest settings", "`"+c.gvisor.String()+"`")
 	}
 	return tb
