@@ -72,10 +72,12 @@ func (b *build) generation(ctx context.Context, env app.Sealed, bake bool) (seed
 	if !bake {
 		return clean()
 	}
-	select {
-	case <-b.cleared:
-	case <-ctx.Done():
-		return "", ctx.Err()
+	if b.config.Release != "" {
+		select {
+		case <-b.cleared:
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
 	}
 	b.out.say("Starting %s", b.name)
 	started := vm.Start(ctx, b.name, app.Release{Config: b.config, Env: env}, true)
