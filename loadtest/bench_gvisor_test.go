@@ -127,10 +127,6 @@ func (g *gvisor) next() {
 func (g *gvisor) start() {
 	g.next()
 	g.runsc("run", "--detach")
-	g.awaitAnswer()
-}
-
-func (g *gvisor) awaitAnswer() {
 	testenv.Eventually(g.t, "the app answers in gVisor", func() bool {
 		_, err := get(g.t.Context(), wakeTransport(), g.url)
 		return err == nil
@@ -146,7 +142,7 @@ func (g *gvisor) checkpoint() sample {
 }
 
 // restore with pooled creates the sandbox off the clock, as Torpor's pool does its VMMs.
-// After a failed first request, which it returns, the app is running all the same.
+// After a failed first request, which it returns, the app is started afresh.
 func (g *gvisor) restore(pooled bool) (sample, error) {
 	images := g.path(fmt.Sprint("image-", g.containers%2))
 	if g.next(); pooled {
@@ -157,7 +153,7 @@ func (g *gvisor) restore(pooled bool) (sample, error) {
 	g.runsc("restore", "--detach", "--image-path", images, fmt.Sprint("--background=", g.background))
 	first, err := getSince(g.t.Context(), wakeTransport(), g.url, start)
 	if err != nil {
-		g.awaitAnswer()
+		g.start()
 	}
 	return first, err
 }
