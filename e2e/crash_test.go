@@ -111,8 +111,16 @@ func TestMemoryBudget_IdleAppsMakeRoom(t *testing.T) {
 			}
 		}
 	}
-	if a, d := s.Status("a").State, s.Status("d").State; a != app.Hibernated || d != app.Running {
-		t.Errorf("the app idle longest is %s, and the one used last %s", a, d)
+	// A running guest may be passed over as busy, so the order is certain only among paused ones.
+	for _, name := range names {
+		s.Run("sleep", name)
+	}
+	for _, name := range []string{"c", "d", "a"} {
+		s.Get(name, "/")
+		s.Run("sleep", name, "--to", "paused")
+	}
+	if c, d := s.Status("c").State, s.Status("d").State; c != app.Hibernated || d != app.Paused {
+		t.Errorf("the app idle longest is %s, and the next %s", c, d)
 	}
 
 	s.Put("c", "/files/run/torpor/awake?nosync", "")
