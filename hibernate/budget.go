@@ -23,7 +23,7 @@ const (
 	// Nor is one that was restless this recently: each try may cost the waiting app guestPatience.
 	restlessGrace = 5 * time.Minute
 	// Nor one that was found busy this recently: each look costs a glance.
-	busyGrace = 5 * time.Second
+	busyGrace = time.Second
 )
 
 // budget counts the memory promised to VMs.
